@@ -1,0 +1,1 @@
+"""The bundle: a folder that holds everything needed to serve, and never changes."""

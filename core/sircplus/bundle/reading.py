@@ -1,0 +1,108 @@
+"""Opening a bundle, and refusing one that is damaged, incomplete or too new."""
+
+import hashlib
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import safetensors.numpy
+from pydantic import ValidationError
+
+from sircplus.arrays import Tensors
+from sircplus.bundle.manifest import FORMAT_VERSION, MANIFEST_FILE, Manifest, Variant, content_id
+from sircplus.errors import BundleError, describe
+from sircplus.statistics import Statistics
+
+_RESTORE = "Copy the bundle again, or calibrate anew."
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """A manifest, and for each of its files the content or where to read it."""
+
+    manifest: Manifest
+    sources: Mapping[str, Path | bytes]
+
+    @classmethod
+    def open(cls, path: str | os.PathLike[str]) -> Self:
+        """Check the manifest and every file's hash."""
+        folder = Path(path)
+        manifest = read_manifest(folder)
+        sources = {name: folder.resolve() / name for name in manifest.files}
+        for name, source in sources.items():
+            try:
+                with source.open("rb") as file:
+                    _verify(manifest, name, hashlib.file_digest(file, "sha256").hexdigest())
+            except OSError as error:
+                raise _unreadable(name, error) from error
+        return cls(manifest, sources)
+
+    def read(self, name: str) -> bytes:
+        """A file's content, checked again: the folder may have been replaced meanwhile."""
+        if name not in self.sources:
+            raise BundleError(f"The bundle is incomplete: it does not list {name}. {_RESTORE}")
+        source = self.sources[name]
+        if isinstance(source, bytes):
+            return source
+        try:
+            content = source.read_bytes()
+        except OSError as error:
+            raise _unreadable(name, error) from error
+        _verify(self.manifest, name, hashlib.sha256(content).hexdigest())
+        return content
+
+    def tensors(self, name: str) -> Tensors:
+        return safetensors.numpy.load(self.read(name))
+
+    def statistics(self, variant: Variant) -> Statistics:
+        def load(group: str) -> Tensors:
+            if group not in variant.statistics:
+                raise BundleError(f"The bundle has no `{group}` statistics.")
+            return self.tensors(variant.statistics[group])
+
+        return Statistics(load)
+
+
+def read_manifest(folder: Path) -> Manifest:
+    path = folder / MANIFEST_FILE
+    if not folder.exists():
+        raise BundleError(f"There is no bundle at {folder}. `sircplus calibrate --out` makes one.")
+    if not path.is_file():
+        raise BundleError(f"{folder} is not a bundle: it is not a folder with a {MANIFEST_FILE}.")
+    try:
+        document = json.loads(path.read_bytes())
+    except OSError as error:
+        raise _unreadable(MANIFEST_FILE, error) from error
+    except (ValueError, RecursionError) as error:
+        raise BundleError(f"{path} is damaged: {error}. {_RESTORE}") from error
+
+    version = document.get("format_version") if isinstance(document, dict) else None
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise BundleError(
+            f"{folder} has bundle format {version}, which is newer than this sircplus can read "
+            f"(format {FORMAT_VERSION}). Upgrade sircplus."
+        )
+    try:
+        manifest = Manifest.model_validate(document)
+    except ValidationError as error:
+        raise BundleError(f"{path} is damaged: {describe(error)}. {_RESTORE}") from error
+    if not manifest.files or manifest.id != content_id(document):
+        raise BundleError(
+            f"{path} was changed after it was written. To move the threshold, use "
+            "`sircplus retarget`."
+        )
+    return manifest
+
+
+def _verify(manifest: Manifest, name: str, sha256: str) -> None:
+    if sha256 != manifest.files[name]:
+        raise BundleError(f"The bundle is damaged: {name} fails its SHA-256 checksum. {_RESTORE}")
+
+
+def _unreadable(name: str, error: OSError) -> BundleError:
+    if isinstance(error, FileNotFoundError):
+        return BundleError(f"The bundle is incomplete: {name} is missing. {_RESTORE}")
+    return BundleError(f"The bundle's {name} cannot be read: {error.strerror}.")

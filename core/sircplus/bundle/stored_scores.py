@@ -1,0 +1,55 @@
+"""The scores that calibration leaves in a bundle, for percentiles, probes and retargeting."""
+
+from dataclasses import dataclass, fields
+from typing import Self
+
+import numpy as np
+
+from sircplus.arrays import Array, Tensors
+
+UNLABELLED = -1
+
+
+@dataclass(frozen=True)
+class StoredScores:
+    """One variant's columns (`predicted`, `confidence`, `penalty`, its scores) for three sets."""
+
+    validation: Tensors
+    outliers: Tensors
+    probes: Tensors
+
+    @classmethod
+    def unpack(cls, tensors: Tensors) -> Self:
+        parts: dict[str, Tensors] = {part.name: {} for part in fields(cls)}
+        for key, column in tensors.items():
+            part, _, name = key.partition("/")
+            parts[part][name] = column
+        return cls(**parts)
+
+    def pack(self) -> Tensors:
+        return {
+            f"{part}/{name}": column
+            for part, columns in vars(self).items()
+            for name, column in columns.items()
+        }
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The calibration images, known only by a 64-bit hash of their preprocessed pixels.
+
+    `labels` and `reserved` follow `validation`. A reserved row has shaped no statistic or recipe.
+    """
+
+    validation: Array
+    labels: Array
+    reserved: Array
+    others: Array
+
+    @property
+    def labelled(self) -> bool:
+        return bool((self.labels != UNLABELLED).any())
+
+    def correct(self, predicted: Array) -> Array:
+        """Which predictions are right. Without labels, all count as such."""
+        return predicted == self.labels if self.labelled else np.ones(len(predicted), bool)

@@ -1,0 +1,201 @@
+"""The path from an image to a decision."""
+
+import logging
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Literal, Self
+
+import numpy as np
+
+from sircplus.arrays import Array, Tensors
+from sircplus.bundle.manifest import PROBES_FILE, ROWS_FILE, Precision
+from sircplus.bundle.reading import Bundle
+from sircplus.bundle.stored_scores import Rows
+from sircplus.decision import exits_early, is_unfamiliar, lifted
+from sircplus.errors import BundleError, ImageError, InferenceError, NonFiniteError, SircplusError
+from sircplus.images.decoding import ImageSource, decode
+from sircplus.parallel import batched, threaded_map
+from sircplus.percentiles import Percentiles
+from sircplus.prediction import ClassProbability, Prediction, Reason
+from sircplus.runtime.hardware import DeviceChoice, Hardware
+from sircplus.stage import LoadedStage
+
+logger = logging.getLogger(__name__)
+
+PrecisionChoice = Literal["auto", "fp32", "fp16", "int8"]
+Outcome = Prediction | SircplusError
+Timer = Callable[[str, float], None]
+
+TOP_K = 5
+MAX_RECALL_SHIFT = 0.01
+_FASTEST_FIRST: dict[str, tuple[Precision, ...]] = {
+    "cpu": ("int8", "fp32"),
+    "cuda": ("fp16", "fp32"),
+}
+
+
+class SelectiveClassifier:
+    """Classifies images, and rejects those that it should not answer. Safe to share among threads.
+
+    classifier = SelectiveClassifier.load("bundle")
+    answer = classifier.predict("photo.jpg")
+    print(answer.prediction.label if answer.accepted else answer.reason)
+    """
+
+    def __init__(self, bundle: Bundle, precision: Precision, hardware: Hardware) -> None:
+        self.bundle = bundle
+        self.manifest = bundle.manifest
+        self.precision = precision
+        self.hardware = hardware
+        self.point = self.manifest.operating_points[precision]
+        self.stages = [
+            LoadedStage(bundle, variant, hardware) for variant in self.manifest.variants(self.point)
+        ]
+        self.rows = Rows(**bundle.tensors(ROWS_FILE))
+        self.percentiles = Percentiles(self.stages, self.rows, self.point)
+        self._probes = bundle.tensors(PROBES_FILE)["pixels"]
+        self.replay_probes()
+
+    @classmethod
+    def load(
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        device: DeviceChoice = "auto",
+        precision: PrecisionChoice = "auto",
+        threads: int | None = None,
+    ) -> Self:
+        """Open a bundle with the fastest variant that passes its probes on this machine."""
+        return cls.from_bundle(Bundle.open(path), Hardware.detect(device, threads), precision)
+
+    @classmethod
+    def from_bundle(
+        cls, bundle: Bundle, hardware: Hardware, precision: PrecisionChoice = "auto"
+    ) -> Self:
+        available = bundle.manifest.operating_points
+        wanted = _FASTEST_FIRST[hardware.device] if precision == "auto" else (precision,)
+        if precision != "auto" and precision not in available:
+            raise BundleError(
+                f"The bundle has no {precision} variant, only {', '.join(available)}."
+            )
+        failures: list[str] = []
+        for candidate in (name for name in wanted if name in available):
+            try:
+                classifier = cls(bundle, candidate, hardware)
+            except (BundleError, InferenceError) as error:
+                failures.append(f"{candidate}: {error}")
+                continue
+            for failure in failures:
+                logger.warning("Using %s, since a faster variant failed. %s", candidate, failure)
+            return classifier
+        raise BundleError(
+            f"No variant of the bundle passes its probes on this {hardware.device} device. "
+            f"{' '.join(failures)} Calibrate on this kind of hardware."
+        )
+
+    def predict(self, image: ImageSource) -> Prediction:
+        """The answer for a path, a file's bytes, a Pillow image or an RGB or grey array."""
+        (outcome,) = self.predict_batch([image])
+        if isinstance(outcome, SircplusError):
+            raise outcome
+        return outcome
+
+    def predict_many(self, images: Iterable[ImageSource]) -> Iterator[Outcome]:
+        """An answer or an error for each image, in order, on all cores and in bounded memory."""
+        batches = batched(images, self.hardware.batch_size)
+        for outcomes in threaded_map(
+            lambda batch: self.predict_batch(batch, alone=False), batches, self.hardware.threads
+        ):
+            yield from outcomes
+
+    def predict_batch(self, images: Sequence[ImageSource], *, alone: bool = True) -> list[Outcome]:
+        outcomes: dict[int, Outcome] = {}
+        pixels: dict[int, Array] = {}
+        for index, image in enumerate(images):
+            try:
+                pixels[index] = decode(image, self.manifest.preprocessing)
+            except ImageError as error:
+                outcomes[index] = error
+        if pixels:
+            answers = self.classify(np.stack(list(pixels.values())), alone=alone)
+            outcomes.update(zip(pixels, answers, strict=True))
+        return [outcomes[index] for index in range(len(images))]
+
+    def classify(
+        self, pixels: Array, *, alone: bool = True, timer: Timer = lambda step, seconds: None
+    ) -> list[Outcome]:
+        """Answers for decoded images. Each stage sees only what the one before has passed on."""
+        outcomes: dict[int, Outcome] = {}
+        waiting = np.arange(len(pixels))
+        for index, stage in enumerate(self.stages):
+            last = index == len(self.stages) - 1
+            if not len(waiting) or (not last and self.point.exit_confidence is None):
+                continue
+            started = time.perf_counter()
+            outputs = stage.engine.run(pixels[waiting], alone=alone)
+            inferred = time.perf_counter()
+            columns = stage.score(outputs)
+            answered = np.ones(len(waiting), bool)
+            if not last:
+                answered = exits_early(columns["confidence"], self.point.exit_confidence)
+            for row in np.flatnonzero(answered):
+                outcomes[int(waiting[row])] = self._answer(index, columns, int(row))
+            waiting = waiting[~answered]
+            timer("inference", inferred - started)
+            timer("scoring", time.perf_counter() - inferred)
+        return [outcomes[index] for index in range(len(pixels))]
+
+    def replay_probes(self) -> None:
+        """Raise unless this machine reproduces the confidences that the threshold was fitted on."""
+        thresholds = (self.point.exit_confidence, self.point.threshold)[-len(self.stages) :]
+        for stage, threshold in zip(self.stages, thresholds, strict=True):
+            correct = self.rows.correct(stage.stored.validation["predicted"])
+            shift = stage.recall_shift(self._probes, correct, threshold)
+            if shift >= MAX_RECALL_SHIFT:
+                raise BundleError(
+                    f"The outputs on the probes differ enough to move recall by {100 * shift:.1f} "
+                    "points."
+                )
+
+    def _answer(self, stage: int, columns: Tensors, row: int) -> Outcome:
+        confidence, threshold = columns["confidence"][row], self.point.threshold
+        if np.isnan(confidence):
+            return NonFiniteError("The network's output for this image is NaN or infinite.")
+        if stage < len(self.stages) - 1 and self.point.exit_confidence is not None:
+            confidence = lifted(confidence, self.point.exit_confidence, threshold)
+        reason: Reason | None = None
+        if confidence < threshold:
+            unfamiliar = is_unfamiliar(self.stages[stage].variant, columns["penalty"])[row]
+            reason = "unfamiliar" if unfamiliar else "uncertain"
+        rankings = self.percentiles.scores[stage]
+        scores = {name: float(columns[name][row]) for name in rankings}
+        percentiles = {name: rankings[name].share_below(value) for name, value in scores.items()}
+        top_k = self._likeliest(columns["probabilities"][row])
+        return Prediction(
+            decision="reject" if reason else "accept",
+            reason=reason,
+            prediction=top_k[0],
+            confidence=confidence,
+            threshold=threshold,
+            percentile=self.percentiles.correct_confidence.share_below(confidence),
+            scores=scores,
+            percentiles={"confidence": self.percentiles.confidence.share_below(confidence)}
+            | percentiles,
+            top_k=top_k,
+            stage=stage,
+            bundle_id=self.manifest.id,
+        )
+
+    def _likeliest(self, probabilities: Array) -> list[ClassProbability]:
+        count = min(TOP_K, len(probabilities))
+        contenders = np.flatnonzero(probabilities >= np.partition(probabilities, -count)[-count])
+        order = contenders[np.argsort(-probabilities[contenders], kind="stable")[:count]]
+        return [
+            ClassProbability(
+                label=self.manifest.classes[index], class_index=index, probability=probability
+            )
+            for index, probability in zip(
+                order.tolist(), probabilities[order].tolist(), strict=True
+            )
+        ]

@@ -1,0 +1,1 @@
+"""From an image file to the uint8 pixels that the graph takes."""
