@@ -1,0 +1,185 @@
+"""The calibration job, from a model and its images to a published bundle."""
+
+import sys
+from datetime import UTC, datetime
+from importlib.metadata import version
+from typing import Any
+
+import safetensors.numpy
+from pydantic import ValidationError
+from threadpoolctl import threadpool_limits
+
+from sircplus.bundle.manifest import (
+    PROBES_FILE,
+    ROWS_FILE,
+    Counts,
+    Manifest,
+    Precision,
+    Provenance,
+    Stage,
+    Target,
+)
+from sircplus.bundle.reading import Bundle
+from sircplus.errors import UsageError, describe
+from sircplus.runtime.onnx_runtime import ort
+from sircplus_calibration.data.checks import check_accuracy
+from sircplus_calibration.features.cache import FeatureCache
+from sircplus_calibration.features.extraction import Extraction
+from sircplus_calibration.fitting.faster_variant import FasterVariants
+from sircplus_calibration.fitting.operating_point import fit_operating_point
+from sircplus_calibration.fitting.score_names import parse_score
+from sircplus_calibration.fitting.split import split_validation
+from sircplus_calibration.fitting.thresholds import choose_target
+from sircplus_calibration.fitting.variant import FittedVariant, VariantFitter
+from sircplus_calibration.inputs import Inputs, load_inputs
+from sircplus_calibration.journal import Journal
+from sircplus_calibration.options import Options
+from sircplus_calibration.publishing import check_destination, publish
+from sircplus_calibration.sealing import seal
+from sircplus_calibration.workers import open_workers
+
+# For each precision that can be served, a variant of every stage.
+Lineups = dict[Precision, list[FittedVariant]]
+
+_WIDE_INTERVAL = 0.1
+
+
+def calibrate(model: object, **options: Any) -> Bundle:
+    """Fit a model's statistics and threshold, and write the bundle.
+
+    `model` is a `torch.nn.Module`, or whatever `sircplus calibrate --model` takes. The options
+    are the fields of `Options`; `val` and `out` are required.
+
+        calibrate(net, val="data/val", out="bundle", input_size=224, resize=256, mean=0.5, std=0.5)
+    """
+    try:
+        settings = Options(**options)
+    except ValidationError as error:
+        raise UsageError(f"Invalid option: {describe(error)}.") from error
+    target = choose_target(settings.recall, settings.coverage, settings.max_error)
+    if settings.score:
+        parse_score(settings.score)
+    check_destination(settings.out)
+
+    journal = Journal(progress=settings.progress)
+    cache = FeatureCache(settings.cache) if settings.cache else None
+    with open_workers(settings.device, settings.ray_address) as workers:
+        inputs = load_inputs(model, settings, journal)
+        extraction = Extraction(
+            inputs.preprocessing, workers, journal, cache, settings.max_unreadable
+        )
+        with threadpool_limits(1, user_api="blas"):  # the work is spread over threads already
+            bundle = _fit_bundle(inputs, extraction, settings, target)
+    if cache:
+        cache.trim()
+    publish(bundle, settings.out)
+    return Bundle.open(settings.out)
+
+
+def _fit_bundle(inputs: Inputs, extraction: Extraction, options: Options, target: Target) -> Bundle:
+    main, journal = inputs.main, extraction.journal
+    features = extraction.collect(main.graph, inputs.val.paths, f"{main.name}, fp32: validation")
+    split = split_validation(features, inputs.val.labels, journal)
+    fitter = VariantFitter(inputs, split, extraction, options)
+    validation = split.align(features)
+    assert validation is not None
+    del features
+    if fitter.rows.labelled:
+        check_accuracy(validation.predicted, split.labels, inputs.classes, journal)
+    exact = fitter.fit(main, main.graph, "fp32", validation)
+    del validation
+
+    faster = FasterVariants(fitter, target)
+    tried = 2 if faster.precision else 1
+    fit_operating_point([exact], fitter.rows, target, tried)  # refuses early, if it must
+    faster.time(exact)
+    lineups: Lineups = {"fp32": [exact]}
+    if faster.precision and (variant := faster.of_main(exact, faster.precision)):
+        lineups[faster.precision] = [variant]
+    if inputs.fast:
+        _add_fast_stage(lineups, faster)
+    return _assemble(lineups, faster, tried)
+
+
+def _add_fast_stage(lineups: Lineups, faster: FasterVariants) -> None:
+    fitter, network = faster.fitter, faster.fitter.inputs.fast
+    assert network is not None
+    validation = fitter.validate(network, network.graph, "fp32")
+    if validation is None:
+        raise UsageError("--fast-model gives NaN or infinite outputs on --val.")
+    agreement = (validation.predicted == lineups["fp32"][0].scores.validation["predicted"]).mean()
+    if agreement < 0.25:
+        raise UsageError(
+            f"--fast-model agrees with --model on only {agreement:.0%} of --val. Both must have "
+            "the same classes in the same order."
+        )
+    exact = fitter.fit(network, network.graph, "fp32", validation)
+    faster.time(exact)
+    for precision, (main,) in list(lineups.items()):
+        first = exact if precision == "fp32" else faster.of_fast(network, exact, main)
+        lineups[precision] = [first, main]
+        if faster.cascade_milliseconds(first, main) >= faster.milliseconds[main.variant.graph]:
+            fitter.journal.warn(
+                f"In {precision}, the fast model cannot answer enough images to save time. "
+                "Calibrate without --fast-model, or try another one."
+            )
+
+
+def _assemble(lineups: Lineups, faster: FasterVariants, tried: int) -> Bundle:
+    fitter = faster.fitter
+    inputs, rows, journal = fitter.inputs, fitter.rows, fitter.journal
+    points = {
+        precision: fit_operating_point(lineup, rows, faster.target, tried)
+        for precision, lineup in lineups.items()
+    }
+    expected = points["fp32"].expected.rejection_rate
+    if expected.high - expected.low > _WIDE_INTERVAL:
+        journal.warn(
+            f"With {len(rows.labels):,} validation images the threshold is rough: the rejection "
+            f"rate may be anywhere from {expected.low:.0%} to {expected.high:.0%}. A few hundred "
+            "images make it steady."
+        )
+    files = {
+        PROBES_FILE: safetensors.numpy.save({"pixels": fitter.probes}),
+        ROWS_FILE: safetensors.numpy.save(vars(rows)),
+    }
+    stages = []
+    networks = [network for network in (inputs.fast, inputs.main) if network]
+    for network, variants in zip(networks, zip(*lineups.values(), strict=True), strict=True):
+        stages.append(
+            Stage(model=network.name, variants={v.precision: v.variant for v in variants})
+        )
+        for variant in variants:
+            files |= variant.files
+    exact = lineups["fp32"][-1]
+    libraries = ["sircplus", "numpy", "onnx", "pillow", "pillow-heif", "faiss-cpu"]
+    libraries += [name for name in ("torch", "torchvision", "timm") if name in sys.modules]
+    manifest = Manifest(
+        classes=inputs.classes.names,
+        class_aliases=inputs.classes.aliases,
+        preprocessing=inputs.preprocessing,
+        target=faster.target,
+        stages=tuple(stages),
+        operating_points=points,
+        precisions_tried=tried,
+        counts=Counts(
+            validation=len(rows.labels),
+            reserved=int(rows.reserved.sum()),
+            training=exact.training_rows,
+            bank=exact.bank_rows,
+            unreadable=len(fitter.extraction.unreadable),
+        ),
+        provenance=Provenance(
+            created=datetime.now(UTC).isoformat(timespec="seconds"),
+            libraries={name: version(name) for name in libraries}
+            | {"onnxruntime": ort.__version__},
+            device=fitter.extraction.workers.hardware.device,
+            milliseconds_per_image={
+                graph: round(time, 3)
+                for graph, time in faster.milliseconds.items()
+                if graph in files
+            },
+            notes=tuple(journal.notes),
+        ),
+    )
+    return seal(manifest, files)

@@ -1,0 +1,1 @@
+"""Images, labels and class lists, read as people keep them."""

@@ -1,0 +1,138 @@
+"""Which output of the model each label stands for."""
+
+import difflib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from sircplus.arrays import Array
+from sircplus.bundle.manifest import Manifest
+from sircplus.bundle.stored_scores import UNLABELLED
+from sircplus.errors import UsageError
+from sircplus_calibration.data.class_list import read_class_list
+from sircplus_calibration.data.datasets import Dataset, PathLike
+
+_SYNSET = re.compile(r"(n\d{8})[\s,;:]+(.+)")
+_WORDNET_ID = re.compile(r"n\d{8}\b")
+_INDEX = re.compile(r"(\d+)(\.0*)?")
+
+
+@dataclass(frozen=True)
+class Classes:
+    """Names in output order. `guessed` says that the order is an assumption."""
+
+    names: tuple[str, ...]
+    aliases: dict[int, tuple[str, ...]]
+    guessed: bool = False
+
+    @classmethod
+    def of_bundle(cls, manifest: Manifest) -> Self:
+        return cls(manifest.classes, manifest.class_aliases)
+
+    @classmethod
+    def from_entries(cls, entries: Sequence[str], *, guessed: bool = False) -> Self:
+        """`n01440764 tench, Tinca tinca` is shown as `tench`, and answers to each part."""
+        names, aliases = list(entries), {}
+        for index, entry in enumerate(entries):
+            if synset := _SYNSET.fullmatch(entry):
+                names[index], *synonyms = (lemma.strip() for lemma in synset[2].split(","))
+                aliases[index] = (synset[1], *([synset[2], *synonyms] if synonyms else []))
+        return cls(tuple(names), aliases, guessed)
+
+    def candidates(self, label: str) -> list[int]:
+        """The outputs that a label may mean: by exact name, else loosely, else as an index."""
+        exact, loose_names, loose_aliases = self._lookups
+        wordnet_id = _WORDNET_ID.match(key := _loosely(label))
+        found = (
+            exact.get(label)
+            or loose_names.get(key)
+            or loose_aliases.get(wordnet_id[0] if wordnet_id else key)
+        )
+        if found or not (number := _INDEX.fullmatch(label)):
+            return found or []
+        index = int(number[1])
+        if any(map(_INDEX.fullmatch, self.names)):  # numbers are names here, not positions
+            return exact.get(str(index), [])
+        return [index] if index < len(self.names) else []
+
+    def index(self, label: str, source: Path) -> int:
+        found = self.candidates(label)
+        if len(found) == 1:
+            return found[0]
+        if found:
+            raise UsageError(
+                f"The label {label!r} in {source} fits several outputs: {found}. Use the output's "
+                "number or its WordNet id as the label."
+            )
+        known = [*self.names, *(alias for names in self.aliases.values() for alias in names)]
+        nearest = difflib.get_close_matches(label, known, n=1, cutoff=0)[0]
+        raise UsageError(
+            f"The label {label!r} in {source} is not one of the model's classes. The nearest is "
+            f"{nearest!r}. Rename the label, or list the classes in output order with --classes."
+        )
+
+    def indices(self, dataset: Dataset) -> Array:
+        if dataset.labels is None:
+            return np.full(len(dataset.paths), UNLABELLED)
+        known = {
+            label: self.index(label, dataset.source) for label in dict.fromkeys(dataset.labels)
+        }
+        return np.array([known[label] for label in dataset.labels])
+
+    @cached_property
+    def _lookups(self) -> tuple[dict[str, list[int]], ...]:
+        exact: dict[str, list[int]] = {}
+        loose_names: dict[str, list[int]] = {}
+        loose_aliases: dict[str, list[int]] = {}
+        for index, name in enumerate(self.names):
+            exact.setdefault(name, []).append(index)
+            loose_names.setdefault(_loosely(name), []).append(index)
+            for alias in set(map(_loosely, self.aliases.get(index, ()))):
+                loose_aliases.setdefault(alias, []).append(index)
+        return exact, loose_names, loose_aliases
+
+
+def choose_classes(
+    count: int,
+    given: PathLike | Sequence[str] | None,
+    from_model: Sequence[str] | None,
+    datasets: Sequence[Dataset],
+) -> Classes:
+    """From `--classes`, else the model's own names, else the data. Training data comes first."""
+    labels = {label for dataset in datasets for label in dataset.class_names}
+    if isinstance(given, Sequence) and not isinstance(given, str):
+        if len(given) != count:
+            raise UsageError(f"{len(given)} classes were given, but the model has {count} outputs.")
+        return Classes.from_entries(given)
+    if given is not None:
+        used = set(map(_loosely, labels))
+        entries = read_class_list(Path(given), count, lambda name: _loosely(name) in used)
+        return Classes.from_entries(entries)
+
+    own = Classes.from_entries(from_model) if from_model else None
+    if own and 2 * sum(bool(own.candidates(label)) for label in labels) >= len(labels):
+        return own
+    for dataset in datasets:
+        if len(dataset.class_names) == count and dataset.class_folders:
+            return Classes.from_entries(dataset.class_names, guessed=True)
+    if own:
+        return own
+    if all((number := _INDEX.fullmatch(label)) and int(number[1]) < count for label in labels):
+        return Classes.from_entries([str(index) for index in range(count)], guessed=bool(labels))
+    for dataset in datasets:
+        if len(dataset.class_names) == count:
+            return Classes.from_entries(dataset.class_names, guessed=True)
+    found = " and ".join(f"{d.source} has {len(d.class_names)}" for d in datasets if d.labels)
+    raise UsageError(
+        f"The model has {count} outputs, but {found} classes, so their order is unknown. List all "
+        "classes in output order, one a line, and pass the file with --classes FILE."
+    )
+
+
+def _loosely(name: str) -> str:
+    return " ".join(re.sub(r"[_\-]", " ", name).casefold().split())

@@ -1,0 +1,103 @@
+"""A set of images: a folder with a subfolder per class, a CSV, or any folder of images."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sircplus.errors import UsageError
+from sircplus.images.files import is_image, visible_entries, walk_images
+from sircplus_calibration.data.label_file import read_label_file
+from sircplus_calibration.data.text import composed
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """`labels` follows `paths`. `class_folders` includes the empty ones, in sorted order."""
+
+    source: Path
+    paths: list[Path]
+    labels: list[str] | None = None
+    class_folders: list[str] = field(default_factory=list)
+    unsorted: list[Path] = field(default_factory=list)
+
+    @property
+    def class_names(self) -> list[str]:
+        return self.class_folders or sorted(set(self.labels or ()))
+
+    def without_labels(self) -> "Dataset":
+        return Dataset(self.source, sorted(self.paths + self.unsorted))
+
+
+def read_dataset(source: PathLike) -> Dataset:
+    path = Path(source)
+    if not path.exists():
+        raise UsageError(f"{path} does not exist.")
+    with _readable():
+        dataset = _read_folder(path) if path.is_dir() else _read_file(path)
+    if not dataset.paths:
+        raise UsageError(f"There are no images in {path}.")
+    return dataset
+
+
+def read_named_sets(source: PathLike) -> dict[str, list[Path]]:
+    """Unlabelled sets: one for each subfolder, and one for the images that lie beside them."""
+    dataset = read_dataset(source)
+    own_name = composed(dataset.source.resolve().stem)
+    sets = {own_name: list(dataset.unsorted)} if dataset.unsorted else {}
+    for path, name in zip(
+        dataset.paths, dataset.labels or [own_name] * len(dataset.paths), strict=True
+    ):
+        sets.setdefault(name, []).append(path)
+    return sets
+
+
+def _read_file(path: Path) -> Dataset:
+    if is_image(path):
+        raise UsageError(f"{path} is one image. Give a folder of images, or a CSV that lists them.")
+    listed = read_label_file(path)
+    paths = sorted(listed)
+    labels = [label for image in paths if (label := listed[image]) is not None]
+    return Dataset(path, paths, labels or None)
+
+
+def _read_folder(folder: Path) -> Dataset:
+    subfolders, loose = _children(folder)
+    if len(subfolders) == 1 and not loose:
+        inner_folders, inner_images = _children(subfolders[0])
+        if len(inner_folders) > 1 and not inner_images:  # an archive unpacked into its own folder
+            subfolders = inner_folders
+    images = [
+        (image, composed(subfolder.name))
+        for subfolder in subfolders
+        for image in walk_images(subfolder, frozenset({folder.resolve()}))
+    ]
+    if not images:
+        return Dataset(folder, loose)
+    images.sort()
+    return Dataset(
+        folder,
+        paths=[image for image, _ in images],
+        labels=[label for _, label in images],
+        class_folders=sorted({composed(subfolder.name) for subfolder in subfolders}),
+        unsorted=loose,
+    )
+
+
+def _children(folder: Path) -> tuple[list[Path], list[Path]]:
+    entries = visible_entries(folder)
+    return (
+        [entry for entry in entries if entry.is_dir()],
+        [entry for entry in entries if not entry.is_dir() and is_image(entry)],
+    )
+
+
+@contextmanager
+def _readable() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UsageError(f"Cannot read {error.filename}: {error.strerror}.") from error

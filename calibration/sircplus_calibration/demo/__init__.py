@@ -1,0 +1,1 @@
+"""The demo: a small CNN for handwritten digits, made without downloading anything."""

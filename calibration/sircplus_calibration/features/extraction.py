@@ -1,0 +1,177 @@
+"""Logits and features for files, through the decoder and the engine that serve them."""
+
+import hashlib
+import json
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+from importlib.metadata import version
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from sircplus.arrays import Array, Tensors
+from sircplus.errors import ImageError, UsageError
+from sircplus.images.decoding import decode
+from sircplus.images.preprocessing import Preprocessing
+from sircplus.parallel import batched, threaded_map
+from sircplus.runtime.engine import Engine, Outputs
+from sircplus.runtime.hardware import Hardware
+from sircplus.runtime.onnx_runtime import ort
+from sircplus_calibration.features.cache import FeatureCache
+from sircplus_calibration.journal import Journal, logger
+from sircplus_calibration.workers import FILES_PER_TASK, Workers
+
+MAX_UNREADABLE = 0.05
+_NOT_FINITE = "The network's output for it is NaN or infinite."
+
+
+@dataclass(frozen=True)
+class Features:
+    """A row for each readable image: its place among the files, and a hash of its pixels."""
+
+    positions: Array
+    digests: Array
+    logits: Array
+    features: Array
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)))
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def rows(self, selection: Array | slice) -> Self:
+        return type(self)(*(column[selection] for column in vars(self).values()))
+
+    @property
+    def outputs(self) -> Outputs:
+        return Outputs(self.logits, self.features)
+
+    @property
+    def predicted(self) -> Array:
+        predicted: Array = self.logits.argmax(axis=1)
+        return predicted
+
+
+def run_pixels(engine: Engine, pixels: Sequence[Array] | Array, hardware: Hardware) -> Features:
+    """On the calling thread alone."""
+    batches = batched(pixels, hardware.batch_size)
+    outputs = [engine.run(np.stack(batch), alone=False) for batch in batches]
+    hashes = b"".join(hashlib.sha256(image.tobytes()).digest()[:8] for image in pixels)
+    logits, features = (np.concatenate(arrays) for arrays in zip(*outputs, strict=True))
+    return Features(np.arange(len(pixels)), np.frombuffer(hashes, "<i8").copy(), logits, features)
+
+
+@dataclass(frozen=True)
+class _ExtractionJob:
+    """Gives the tensors of `Features` for some files, and `failures`: JSON by position."""
+
+    graph: bytes
+    preprocessing: Preprocessing
+    cache: FeatureCache | None
+
+    def __call__(self, hardware: Hardware) -> Callable[[list[Path]], Tensors]:
+        engine = Engine(self.graph, hardware)
+        setting = " ".join(
+            [
+                hashlib.sha256(self.graph).hexdigest(),
+                self.preprocessing.model_dump_json(),
+                hardware.device,
+                ort.__version__,
+                *map(version, ("sircplus", "pillow", "pillow-heif")),
+            ]
+        )
+
+        def extract(paths: list[Path]) -> Tensors:
+            if self.cache is None:
+                return self._compute(paths, engine, hardware)
+            key = self.cache.key(setting, paths)
+            if (tensors := self.cache.get(key)) is None:
+                tensors = self._compute(paths, engine, hardware)
+                self.cache.put(key, tensors)
+            return tensors
+
+        return extract
+
+    def _compute(self, paths: list[Path], engine: Engine, hardware: Hardware) -> Tensors:
+        pixels, failures, tensors = {}, {}, {}
+        for position, path in enumerate(paths):
+            try:
+                pixels[position] = decode(path, self.preprocessing)
+            except ImageError as error:
+                failures[position] = str(error)
+        if pixels:
+            rows = run_pixels(engine, list(pixels.values()), hardware)
+            rows.positions[:] = list(pixels)
+            finite = rows.outputs.finite
+            failures |= dict.fromkeys(rows.positions[~finite].tolist(), _NOT_FINITE)
+            tensors = vars(rows.rows(finite))
+        return tensors | {"failures": np.frombuffer(json.dumps(failures).encode(), np.uint8)}
+
+
+@dataclass(frozen=True)
+class Extraction:
+    """What every pass over the images shares. `unreadable` collects each failure once."""
+
+    preprocessing: Preprocessing
+    workers: Workers
+    journal: Journal
+    cache: FeatureCache | None = None
+    max_unreadable: float = MAX_UNREADABLE
+
+    @cached_property
+    def unreadable(self) -> dict[Path, str]:
+        return {}
+
+    def stream(self, graph: bytes, paths: Sequence[Path], description: str) -> Iterator[Features]:
+        job = _ExtractionJob(graph, self.preprocessing, self.cache)
+        allowed = min(math.ceil(self.max_unreadable * len(paths)), len(paths) - 1)
+        failed = 0
+        with self.journal.step(description, len(paths)) as advance:
+            for task, result in enumerate(self.workers.map(job, batched(paths, FILES_PER_TASK))):
+                start = task * FILES_PER_TASK
+                for position, cause in json.loads(result.pop("failures").tobytes()).items():
+                    failed += 1
+                    self._report(paths[start + int(position)], cause)
+                if failed > allowed:
+                    raise UsageError(
+                        f"Too many images cannot be read: {failed} so far, of {len(paths):,}. The "
+                        f"limit is {self.max_unreadable:.0%}. Fix or remove the files above, "
+                        "or raise --max-unreadable."
+                    )
+                advance(min(FILES_PER_TASK, len(paths) - start))
+                if result:
+                    yield Features(**result | {"positions": result["positions"] + start})
+
+    def collect(self, graph: bytes, paths: Sequence[Path], description: str) -> Features:
+        return Features.join(list(self.stream(graph, paths, description)))
+
+    def of_pixels(self, graph: bytes, pixels: Array, description: str) -> Features:
+        """For the few images that exist only in memory. They run on this machine."""
+        hardware = self.workers.hardware
+        engine, parts = Engine(graph, hardware), []
+        with self.journal.step(description, len(pixels)) as advance:
+            for part in threaded_map(
+                lambda batch: run_pixels(engine, batch, hardware),
+                batched(pixels, hardware.batch_size),
+                hardware.threads,
+            ):
+                parts.append(part)
+                advance(len(part))
+        joined = Features.join(parts)
+        joined.positions[:] = np.arange(len(joined))
+        return joined
+
+    def pixels(self, paths: Sequence[Path]) -> Array:
+        """Decoded images, of files that are known to be readable."""
+        threads = self.workers.hardware.threads
+        return np.stack(list(threaded_map(lambda p: decode(p, self.preprocessing), paths, threads)))
+
+    def _report(self, path: Path, cause: str) -> None:
+        if path not in self.unreadable:
+            self.unreadable[path] = cause
+            logger.warning("Skipping %r. %s", str(path), cause)

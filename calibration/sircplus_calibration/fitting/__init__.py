@@ -1,0 +1,1 @@
+"""From features to statistics, a recipe and a threshold."""

@@ -1,0 +1,115 @@
+"""From stored scores and a target to the threshold, the cascade's exit and the expected rates."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.stats import binomtest
+
+from sircplus.arrays import Array
+from sircplus.bundle.manifest import Expected, OperatingPoint, Precision, Rate, Target, Variant
+from sircplus.bundle.reading import Bundle
+from sircplus.bundle.stored_scores import Rows, StoredScores
+from sircplus.decision import decide, exits_early, is_unfamiliar
+from sircplus.errors import UsageError
+from sircplus_calibration.fitting.cascade import choose_exit
+from sircplus_calibration.fitting.guarantee import RISK, candidate_thresholds, guaranteed_threshold
+from sircplus_calibration.fitting.thresholds import UnreachableTargetError, share_threshold
+
+
+@dataclass(frozen=True)
+class ScoredVariant:
+    precision: Precision
+    variant: Variant
+    scores: StoredScores
+
+
+def scored_variants(bundle: Bundle, point: OperatingPoint) -> list[ScoredVariant]:
+    return [
+        ScoredVariant(precision, variant, StoredScores.unpack(bundle.tensors(variant.scores)))
+        for precision, variant in zip(
+            point.precisions, bundle.manifest.variants(point), strict=True
+        )
+    ]
+
+
+def fit_operating_point(
+    stages: Sequence[ScoredVariant], rows: Rows, target: Target, precisions_tried: int = 1
+) -> OperatingPoint:
+    """`precisions_tried` share a guarantee's 5%, since all rows help to choose among them."""
+    if target.kind != "coverage" and not rows.labelled:
+        raise UsageError(
+            f"--{target.kind.replace('_', '-')} needs labels: a folder for each class, or a CSV of "
+            "path and label. Without labels, use --coverage."
+        )
+    scores = [stage.scores for stage in stages]
+    exit_confidence = choose_exit(scores[0], scores[1], rows, target) if len(scores) > 1 else None
+    try:
+        threshold = _threshold(scores, exit_confidence, rows, target, RISK / precisions_tried)
+    except UnreachableTargetError as error:
+        if exit_confidence is None:
+            raise
+        raise UnreachableTargetError(f"{error} Or try without --fast-model.") from error
+    return OperatingPoint(
+        precisions=tuple(stage.precision for stage in stages),
+        threshold=threshold,
+        exit_confidence=exit_confidence,
+        expected=_expected(stages, rows, threshold, exit_confidence),
+    )
+
+
+def rate(events: Array) -> Rate:
+    """With its exact (Clopper-Pearson) interval."""
+    if not len(events):
+        return Rate(value=0, low=0, high=1)
+    interval = binomtest(int(events.sum()), len(events)).proportion_ci()
+    return Rate(value=float(events.mean()), low=interval.low, high=interval.high)
+
+
+def _threshold(
+    scores: Sequence[StoredScores],
+    exit_confidence: float | None,
+    rows: Rows,
+    target: Target,
+    risk: float,
+) -> float:
+    first, last = scores[0].validation, scores[-1].validation
+    early = exits_early(first["confidence"], exit_confidence)
+    correct = rows.correct(np.where(early, first["predicted"], last["predicted"]))
+    # An early exit is accepted whatever the threshold, like the most confident of the other rows.
+    confidence = np.where(early, np.inf, last["confidence"])
+    if target.kind == "max_error":
+        if not rows.reserved.any():
+            raise UnreachableTargetError(
+                f"With only {len(correct)} validation images, none were reserved to test a "
+                "guarantee on. Calibrate with a few hundred."
+            )
+        candidates = candidate_thresholds(last["confidence"][~rows.reserved])
+        tested = rows.reserved
+        return guaranteed_threshold(
+            candidates, confidence[tested], ~correct[tested], target.value, risk
+        )
+    if target.kind == "recall":
+        threshold = share_threshold(
+            confidence[correct], target.value, "correctly classified images"
+        )
+    else:
+        threshold = share_threshold(confidence, target.value)
+    return min(threshold, float(last["confidence"].max()))
+
+
+def _expected(
+    stages: Sequence[ScoredVariant], rows: Rows, threshold: float, exit_confidence: float | None
+) -> Expected:
+    columns = [stage.scores.validation for stage in stages]
+    decisions = decide(columns, threshold, exit_confidence)
+    accepted, correct = decisions.accepted, rows.correct(decisions.predicted)
+    unfamiliar = ~accepted & is_unfamiliar(stages[-1].variant, columns[-1]["penalty"])
+    return Expected(
+        rejection_rate=rate(~accepted),
+        unfamiliar_rate=rate(unfamiliar),
+        early_exit_rate=rate(decisions.stage == 0) if len(stages) > 1 else None,
+        accuracy=rate(correct) if rows.labelled else None,
+        recall=rate(accepted[correct]) if rows.labelled else None,
+        accepted_error=rate(~correct[accepted]) if rows.labelled else None,
+    )

@@ -1,0 +1,46 @@
+"""Which validation images may shape the recipe, and which are reserved."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sircplus.arrays import Array
+from sircplus.errors import UsageError
+from sircplus_calibration.features.extraction import Features
+from sircplus_calibration.journal import Journal
+
+# With fewer images than this, half of them could neither fit a recipe nor test a guarantee.
+_FEWEST_TO_RESERVE = 60
+_FEWEST = 5
+
+
+@dataclass(frozen=True)
+class Split:
+    """The distinct validation images in the order of their hashes, so file names do not matter."""
+
+    positions: Array
+    digests: Array
+    labels: Array
+    reserved: Array
+
+    def align(self, features: Features) -> Features | None:
+        """Another graph's rows for the same images; None if it failed on any of them."""
+        if not np.isin(self.positions, features.positions).all():
+            return None
+        return features.rows(np.searchsorted(features.positions, self.positions))
+
+
+def split_validation(features: Features, labels: Array, journal: Journal) -> Split:
+    digests, first = np.unique(features.digests, return_index=True)
+    if repeats := len(features) - len(first):
+        # A copy in the bank would make its twin look familiar, and tests assume independent rows.
+        journal.note(f"{repeats:,} repeated validation image(s) were counted once.")
+    if len(first) < _FEWEST:
+        raise UsageError(
+            f"--val has only {len(first)} distinct readable image(s). Give a few hundred."
+        )
+    positions = features.positions[first]
+    reserved = np.arange(len(first)) % 2 == 1
+    return Split(
+        positions, digests, labels[positions], reserved & (len(first) >= _FEWEST_TO_RESERVE)
+    )

@@ -1,0 +1,120 @@
+"""Each group of statistics that a score reads, fitted in float64 from the training sums."""
+
+from functools import cache, cached_property
+
+import numpy as np
+
+from sircplus.arrays import Array, Tensors, unit_rows
+from sircplus.runtime.algebra import SHORTLIST, FaissAlgebra
+from sircplus.scores.feature_scores import REACT_QUANTILE
+from sircplus.statistics import Statistics
+from sircplus_calibration.fitting.sums import TrainingSums
+
+# A softmax-trained W has rows that sum to nearly zero, which would make a plain W⁺ explode.
+_WEIGHT_CUTOFF = 1e-5
+# Features are float32: directions with less than this share of the largest variance are rounding.
+_VARIANCE_CUTOFF = 1e-10
+_SHORTLIST_AXES = 128
+_FULL_SEARCH_NUMBERS = 1_000_000
+
+
+def paper_dimension(length: int) -> int:
+    return 1000 if length > 1500 else 512 if length >= 768 else length // 2
+
+
+def neighbours_for(bank_rows: int, class_count: int) -> int:
+    """The paper's k = 10, or fewer where the tenth neighbour would be of another class."""
+    return min(10, max(1, bank_rows // class_count))
+
+
+class StatisticsFit:
+    """Each public method fits the group of its name. `statistics` calls it when needed."""
+
+    def __init__(self, sums: TrainingSums, head: Tensors) -> None:
+        self._sums = sums
+        self._head = head
+        self.statistics = Statistics(cache(lambda group: _stored(getattr(self, group)())))
+
+    @property
+    def groups(self) -> list[str]:
+        optional = ["templates"] if self._sums.softmax_sums.size else []
+        return ["head", "subspace", "bank", "gaussians", "pnml", "react", *optional]
+
+    def head(self) -> Tensors:
+        return self._head
+
+    def subspace(self) -> Tensors:
+        sums = self._sums
+        weight, bias = (self._head[name].astype(np.float64) for name in ("weight", "bias"))
+        origin = -np.linalg.lstsq(weight, bias, rcond=_WEIGHT_CUTOFF)[0]
+        cross = np.outer(sums.class_sums.sum(axis=0), origin)
+        _, axes = _spectrum(sums.outer - cross - cross.T + sums.count * np.outer(origin, origin))
+        # Leave real variance outside the subspace, also with few rows or many dead features.
+        dimension = min(paper_dimension(len(origin)), sums.count // 4, 2 * len(axes) // 3)
+        subspace = _stored({"origin": origin, "axes": axes[: max(1, dimension)]})
+
+        algebra = FaissAlgebra(Statistics(lambda _: subspace))
+        residual = algebra.residual_norm(sums.sample.rows - subspace["origin"]).mean()
+        # λ only matches two scales. A negative one would reward a large residual.
+        scale = abs(sums.max_logit_sum / sums.count) / residual if residual > 1e-12 else 0.0
+        return subspace | {"vim_scale": np.array([scale])}
+
+    def bank(self) -> Tensors:
+        rows = unit_rows(self._sums.sample.rows).astype(np.float16)
+        count, length = rows.shape
+        if (
+            rows.size <= _FULL_SEARCH_NUMBERS
+            or length <= 2 * _SHORTLIST_AXES
+            or count <= 4 * SHORTLIST
+        ):
+            return {"rows": rows}
+        return {"rows": rows, "axes": self._unit_spectrum[1][:_SHORTLIST_AXES]}
+
+    def gaussians(self) -> Tensors:
+        sums = self._sums
+        seen = sums.class_counts > 0
+        means = sums.class_sums[seen] / sums.class_counts[seen, None]
+        scatter = sums.outer - means.T @ sums.class_sums[seen]
+        # Rounding is relative to the raw sums, which may dwarf the scatter within classes.
+        variances, axes = _spectrum(scatter / sums.count, 1e-13 * np.trace(sums.outer) / sums.count)
+        whitening = axes / np.sqrt(variances)[:, None]
+        centre = sums.class_sums.sum(axis=0) / sums.count
+        whitened = (means - centre) @ whitening.T
+        return {
+            "centre": centre,
+            "whitening": whitening,
+            "whitened_means": whitened,
+            "squared_lengths": np.square(whitened).sum(axis=1),
+        }
+
+    def pnml(self) -> Tensors:
+        values, axes = self._unit_spectrum
+        return {"whitening": axes / np.sqrt(values)[:, None]}
+
+    def react(self) -> Tensors:
+        return {"ceiling": np.quantile(self._sums.sample.rows, [REACT_QUANTILE])}
+
+    def templates(self) -> Tensors:
+        totals = self._sums.softmax_sums.sum(axis=1, keepdims=True)
+        predicted = totals[:, 0] > 0
+        means = self._sums.softmax_sums[predicted] / totals[predicted]
+        return {"log_means": np.log(np.maximum(means, 1e-300))}
+
+    @cached_property
+    def _unit_spectrum(self) -> tuple[Array, Array]:
+        return _spectrum(self._sums.unit_outer)
+
+
+def _spectrum(matrix: Array, floor: float = 0.0) -> tuple[Array, Array]:
+    """Eigenvalues above rounding, largest first, and their eigenvectors as rows."""
+    values, vectors = np.linalg.eigh(matrix)
+    kept = np.flatnonzero(values > max(floor, _VARIANCE_CUTOFF * values[-1], 0))[::-1]
+    return values[kept], vectors.T[kept]
+
+
+def _stored(group: Tensors) -> Tensors:
+    """As the bundle will hold it, so that the threshold is fitted on what is served."""
+    return {
+        name: np.ascontiguousarray(array, np.float32 if array.dtype == np.float64 else None)
+        for name, array in group.items()
+    }

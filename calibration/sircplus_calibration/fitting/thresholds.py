@@ -1,0 +1,48 @@
+"""The threshold for a target."""
+
+import math
+from fractions import Fraction
+
+import numpy as np
+
+from sircplus.arrays import Array
+from sircplus.bundle.manifest import Target
+from sircplus.errors import UsageError
+
+DEFAULT_RECALL = 0.95
+
+
+class UnreachableTargetError(UsageError):
+    """The validation data cannot support the target."""
+
+
+def choose_target(
+    recall: float | None = None, coverage: float | None = None, max_error: float | None = None
+) -> Target:
+    options = {"recall": recall, "coverage": coverage, "max_error": max_error}
+    given = {kind: value for kind, value in options.items() if value is not None}
+    if len(given) > 1:
+        raise UsageError("Give only one of --recall, --coverage and --max-error.")
+    kind, value = next(iter(given.items()), ("recall", DEFAULT_RECALL))
+    if not 0 < value < 1:
+        hint = f" For {value:g}%, write {value / 100:g}." if 1 <= value < 100 else ""
+        raise UsageError(f"--{kind.replace('_', '-')} is a share between 0 and 1.{hint}")
+    return Target.model_validate({"kind": kind, "value": value})
+
+
+def rows_needed(share: float) -> int:
+    return math.ceil(1 / (1 - Fraction(str(share)))) - 1
+
+
+def share_threshold(confidences: Array, share: float, what: str = "images") -> float:
+    """The ⌊(1 − share)(n + 1)⌋-th smallest value: a new one reaches it with probability ≥ share."""
+    # In exact fractions: in floating point ⌊(1 − 0.9)·100⌋ is 9.
+    rank = math.floor((1 - Fraction(str(share))) * (len(confidences) + 1))
+    if rank < 1:
+        most = 100 * len(confidences) // (len(confidences) + 1) / 100
+        raise UnreachableTargetError(
+            f"A threshold that accepts {100 * share:g}% needs at least {rows_needed(share)} {what} "
+            f"in --val, and there are {len(confidences)}. Add images (a few hundred give a steady "
+            f"threshold), or ask for at most {most:g}."
+        )
+    return float(np.partition(confidences, rank - 1)[rank - 1])

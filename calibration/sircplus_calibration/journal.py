@@ -1,0 +1,45 @@
+"""What a long job tells its user while it runs, and the notes that it keeps for the summary."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+logger = logging.getLogger("sircplus.calibration")
+
+
+class Journal:
+    """Messages must name no file: notes are stored in the bundle. `logger` is for the rest."""
+
+    def __init__(self, *, progress: bool = False) -> None:
+        self.notes: list[str] = []
+        self._progress = progress
+
+    def note(self, message: str) -> None:
+        if message not in self.notes:
+            self.notes.append(message)
+
+    def warn(self, message: str) -> None:
+        if message not in self.notes:
+            logger.warning("%s", message)
+        self.note(message)
+
+    @contextmanager
+    def step(self, description: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+        """Show a progress bar on standard error; yields the function that advances it."""
+        console = Console(stderr=True)
+        if self._progress and not console.is_terminal:
+            logger.info("%s%s", description, f" ({total:,} images)" if total else "")
+        counts = [MofNCompleteColumn(), TimeRemainingColumn(elapsed_when_finished=True)]
+        with Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(),
+            *(counts if total else []),
+            console=console,
+            transient=not total,
+            disable=not (self._progress and console.is_terminal),
+        ) as bar:
+            task = bar.add_task(description, total=total)
+            yield lambda count: bar.advance(task, count)

@@ -1,0 +1,1 @@
+"""From a checkpoint or an ONNX file to the graph that is served."""

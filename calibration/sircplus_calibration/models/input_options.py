@@ -1,0 +1,103 @@
+"""The user's word on preprocessing, merged with the model's own."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from sircplus.errors import UsageError, describe
+from sircplus.images.preprocessing import Interpolation, Preprocessing, Side
+from sircplus_calibration.models.source import Declared
+
+Size = Side | tuple[Side, Side]
+Levels = float | Sequence[float]
+
+_IMAGENET_OPTIONS = "--mean 0.485,0.456,0.406 --std 0.229,0.224,0.225 --resize 256"
+_HINTS = {
+    "--input-size": "HEIGHTxWIDTH, or one number for a square",
+    "--channels": "1 or 3",
+    "--mean": "subtracted from values in 0..1; 0 for none",
+    "--std": "what they are then divided by; 1 for none, 1/255 if the model takes 0..255",
+    "--resize": "the shorter side before the centre crop; or `squash`; or `pad`",
+}
+
+
+class InputOptions(BaseModel):
+    """Overrides for the model's own preprocessing. Sizes are (height, width).
+
+    `mean` and `std` are for values in 0..1, or for 0..255 if any of them is above 1.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    input_size: Size | None = None
+    channels: Literal[1, 3] | None = None
+    resize: Size | Literal["squash", "pad"] | None = None
+    interpolation: Interpolation | None = None
+    mean: Levels | None = None
+    std: Levels | None = None
+    bgr: bool = False
+    value_range: tuple[float, float] | None = None
+
+    @property
+    def size(self) -> tuple[int, int] | None:
+        return None if self.input_size is None else _pair(self.input_size)
+
+
+def resolve_preprocessing(name: str, declared: Declared, given: InputOptions) -> Preprocessing:
+    size = given.size or declared.size
+    if declared.size_is_fixed and size != declared.size:
+        raise UsageError(f"{name} takes only the input size {declared.size}. Omit --input-size.")
+    channels = given.channels or declared.channels
+    mean = _levels(given.mean if given.mean is not None else declared.mean, channels)
+    std = _levels(given.std if given.std is not None else declared.std, channels)
+    answers = (size, channels, mean, std, given.resize or declared.fit)
+    if size is None or not all(answers):
+        missing = [option for option, answer in zip(_HINTS, answers, strict=True) if not answer]
+        raise UsageError(
+            f"{name} does not say how its images were prepared, and a guess would spoil the "
+            "threshold. Give what was used in training:\n"
+            + "".join(f"  {option:<13} {_HINTS[option]}\n" for option in missing)
+            + f"Most ImageNet models at 224 pixels take: {_IMAGENET_OPTIONS}"
+        )
+    if max(*mean, *std) > 1:
+        mean, std = tuple(value / 255 for value in mean), tuple(value / 255 for value in std)
+
+    if given.resize is None:
+        fraction = min(1.0, declared.crop_fraction or 1.0)
+        fit = declared.fit
+        resize = (math.floor(size[0] / fraction + 1e-9), math.floor(size[1] / fraction + 1e-9))
+    elif isinstance(given.resize, str):
+        fit, resize = given.resize, size
+    elif isinstance(given.resize, int) and given.resize < max(size):
+        # The shorter side of a non-square input: the longer one grows in proportion.
+        fit = "crop"
+        resize = (size[0] * given.resize // min(size), size[1] * given.resize // min(size))
+    else:
+        fit, resize = "crop", _pair(given.resize)
+    try:
+        return Preprocessing.model_validate(
+            {
+                "size": size,
+                "resize": resize,
+                "fit": fit,
+                "interpolation": given.interpolation or declared.interpolation,
+                "channels": channels,
+                "bgr": given.bgr,
+                "mean": mean,
+                "std": std,
+                "value_range": given.value_range,
+            }
+        )
+    except ValidationError as error:
+        raise UsageError(f"The preprocessing is not valid: {describe(error)}.") from error
+
+
+def _pair(size: Size) -> tuple[int, int]:
+    return (size, size) if isinstance(size, int) else size
+
+
+def _levels(levels: Levels | None, channels: int | None) -> tuple[float, ...]:
+    values = (levels,) if isinstance(levels, int | float) else tuple(levels or ())
+    return values * (channels or 1) if len(values) == 1 else values

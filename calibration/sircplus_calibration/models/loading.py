@@ -1,0 +1,37 @@
+"""From a model's specification to its source."""
+
+import os
+from pathlib import Path
+
+from sircplus.errors import UsageError, needs_extra
+from sircplus_calibration.models.onnx_source import OnnxSource
+from sircplus_calibration.models.source import ModelSource
+
+_CHECKPOINT_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".tar")
+
+
+def load_source(
+    model: object, checkpoint: Path | None = None, size: tuple[int, int] | None = None
+) -> ModelSource:
+    """`model` is `timm:NAME`, `torchvision:NAME`, `module:callable`, an ONNX path or a module."""
+    if isinstance(model, str | os.PathLike):
+        spec = model = str(model)
+        if spec.lower().endswith(".onnx"):
+            if checkpoint:
+                raise UsageError("An .onnx file holds its own weights. Omit --checkpoint.")
+            return OnnxSource(Path(spec))
+        if spec.lower().endswith(_CHECKPOINT_SUFFIXES):
+            raise UsageError(
+                f"{spec} looks like a checkpoint, which holds weights but no architecture. Name "
+                f"that too, for example: --model timm:resnet18 --checkpoint {spec}"
+            )
+        if ":" not in spec:
+            raise UsageError(
+                f"{spec!r} does not name a model. Use timm:{spec}, torchvision:{spec}, "
+                "module:callable or the path of an .onnx file."
+            )
+    with needs_extra("torch", "A PyTorch model"):
+        import onnxscript  # noqa: F401 (the exporter needs it, and would say so far less clearly)
+
+        from sircplus_calibration.models.torch_source import TorchSource
+    return TorchSource(model, checkpoint, size)

@@ -1,0 +1,205 @@
+"""The graph that is served: uint8 pixels in, logits and features out."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+import onnx.utils
+from onnx import TensorProto, helper, numpy_helper
+from scipy.special import expit, log_softmax, softmax
+
+from sircplus.arrays import Array, Tensors
+from sircplus.errors import UsageError
+from sircplus.images.preprocessing import Preprocessing
+from sircplus.runtime.engine import FEATURES, LOGITS, PIXELS, Engine
+from sircplus.runtime.hardware import Hardware
+from sircplus_calibration.models.graph_cleanup import cleaned
+from sircplus_calibration.models.head import Head, find_head
+from sircplus_calibration.models.source import Export, ModelSource
+from sircplus_calibration.probes import probe_pixels
+
+_TOLERANCE = 2e-3
+_HALF_PRECISION_TOLERANCE = 3e-2
+
+
+@dataclass(frozen=True)
+class Network:
+    """`exact_nodes` prepare the input or form the head, and stay in fp32 in every variant."""
+
+    name: str
+    graph: bytes
+    head: Tensors
+    exact_nodes: tuple[str, ...]
+    class_entries: list[str] | None
+
+    @property
+    def class_count(self) -> int:
+        return len(self.head["bias"])
+
+
+def build_network(source: ModelSource, own: Preprocessing, shared: Preprocessing) -> Network:
+    """`own` is what the model expects; `shared` gives the pixels that every stage receives."""
+    export = source.export(own)
+    model = cleaned(export.model)
+    head = find_head(model.graph)
+    weight, bias = head.weight, head.bias
+    if len(bias) == 1:  # sigmoid(v) is the softmax of (−v/2, v/2)
+        weight, bias = np.vstack([-weight, weight]) / 2, np.hstack([-bias, bias]) / 2
+    tensors = {"weight": weight.astype(np.float32), "bias": bias.astype(np.float32)}
+
+    graph = _wrap(model, head, export.channels_last, own, own.size)
+    _check(graph, export, own, tensors, head)
+    if shared.size != own.size:
+        graph = _wrap(model, head, export.channels_last, own, shared.size)
+    added = [node.name for node in graph.graph.node if not node.name.startswith("net/")]
+    return Network(
+        name=source.name,
+        graph=graph.SerializeToString(),
+        head=tensors,
+        exact_nodes=(*added, *head.nodes),
+        class_entries=source.class_entries(len(bias)),
+    )
+
+
+def normalized(pixels: Array, preprocessing: Preprocessing) -> Array:
+    """What the original model takes: float N × C × H × W. The graph does the same inside."""
+    values = (pixels[..., ::-1] if preprocessing.bgr else pixels) / 255
+    values = (values - preprocessing.mean) / preprocessing.std
+    return np.ascontiguousarray(values.transpose(0, 3, 1, 2), dtype=np.float32)
+
+
+class _Chain:
+    """Nodes that each take the one before."""
+
+    def __init__(self, graph: onnx.GraphProto, start: str, prefix: str) -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self._graph, self._last, self._prefix = graph, start, prefix
+
+    def add(self, operator: str, *constants: Array | None, **attributes: object) -> None:
+        name = f"{self._prefix}/{operator}_{len(self.nodes)}"
+        inputs = [self._last]
+        for position, value in enumerate(constants):
+            inputs.append("" if value is None else f"{name}/{position}")
+            if value is not None:
+                self._graph.initializer.append(numpy_helper.from_array(value, inputs[-1]))
+        self.nodes.append(
+            helper.make_node(operator, inputs, [name], name, None, None, None, **attributes)
+        )
+        self._last = name
+
+    def ending_in(self, output: str) -> list[onnx.NodeProto]:
+        self.nodes[-1].output[0] = output
+        return self.nodes
+
+
+def _wrap(
+    inner: onnx.ModelProto,
+    head: Head,
+    channels_last: bool,
+    own: Preprocessing,
+    size: tuple[int, int],
+) -> onnx.ModelProto:
+    model = onnx.ModelProto()
+    model.CopyFrom(inner)
+    graph = model.graph
+    class_count, feature_count = head.weight.shape
+    nodes = [
+        *_input_nodes(graph, channels_last, own, size),
+        *inner.graph.node,
+        *_output_nodes(graph, head),
+    ]
+    for field in ("node", "input", "output"):
+        graph.ClearField(field)
+    graph.node.extend(nodes)
+    declare = helper.make_tensor_value_info
+    graph.input.append(declare(PIXELS, TensorProto.UINT8, ["batch", *size, own.channels]))
+    graph.output.append(declare(LOGITS, TensorProto.FLOAT, ["batch", max(2, class_count)]))
+    graph.output.append(declare(FEATURES, TensorProto.FLOAT, ["batch", feature_count]))
+    return onnx.utils.Extractor(model).extract_model([PIXELS], [LOGITS, FEATURES])
+
+
+def _input_nodes(
+    graph: onnx.GraphProto, channels_last: bool, own: Preprocessing, size: tuple[int, int]
+) -> list[onnx.NodeProto]:
+    chain = _Chain(graph, PIXELS, "input")
+    # Channels first from the start: arithmetic along an axis of length three is slow.
+    chain.add("Transpose", perm=[0, 3, 1, 2])
+    if own.bgr:
+        chain.add("Gather", np.arange(own.channels)[::-1].astype(np.int64), axis=1)
+    chain.add("Cast", to=TensorProto.FLOAT)
+    if size != own.size:
+        # The small excess keeps the output size, which is rounded down, from falling one short.
+        scales = [
+            1,
+            1,
+            *((mine + 0.01) / given for mine, given in zip(own.size, size, strict=True)),
+        ]
+        chain.add("Resize", None, np.array(scales, np.float32), mode="linear")
+    mean, std = (np.array(levels).reshape(1, -1, 1, 1) for levels in (own.mean, own.std))
+    chain.add("Sub", (255 * mean).astype(np.float32))
+    chain.add("Mul", (1 / (255 * std)).astype(np.float32))
+    if channels_last:
+        chain.add("Transpose", perm=[0, 2, 3, 1])
+    element = graph.input[0].type.tensor_type.elem_type
+    if np.issubdtype(helper.tensor_dtype_to_np_dtype(element), np.integer):
+        chain.add("Round")
+    if element != TensorProto.FLOAT:
+        chain.add("Cast", to=element)
+    return chain.ending_in(graph.input[0].name)
+
+
+def _output_nodes(graph: onnx.GraphProto, head: Head) -> list[onnx.NodeProto]:
+    features = _Chain(graph, head.features, FEATURES)
+    features.add("Cast", to=TensorProto.FLOAT)
+    if head.convolutional:
+        features.add("GlobalAveragePool")
+    features.add("Flatten")
+    logits = _Chain(graph, head.logits, LOGITS)
+    logits.add("Cast", to=TensorProto.FLOAT)
+    logits.add("Reshape", np.array([-1, len(head.bias)], np.int64))
+    if len(head.bias) == 1:
+        logits.add("Mul", np.array([[-0.5, 0.5]], np.float32))
+    return features.ending_in(FEATURES) + logits.ending_in(LOGITS)
+
+
+def _check(
+    graph: onnx.ModelProto, export: Export, own: Preprocessing, linear: Tensors, head: Head
+) -> None:
+    """The graph must give the original's output, and its logits must follow from its features."""
+    pixels = probe_pixels(own)[:3]
+    try:
+        original = export.original(normalized(pixels, own)).reshape(len(pixels), -1)
+    except Exception as error:
+        raise UsageError(
+            f"The model fails on its input: {error} Check --input-size and --channels."
+        ) from error
+    if not np.isfinite(original).all():
+        raise UsageError("The model's output is NaN or infinite. Check its weights and --std.")
+    try:
+        logits, features = Engine(graph.SerializeToString(), Hardware()).run(pixels)
+    except Exception as error:
+        raise UsageError(
+            f"The graph does not run on a batch of images ({error}). "
+            "Export it with a dynamic batch axis."
+        ) from error
+
+    half = any(t.data_type == TensorProto.FLOAT16 for t in graph.graph.initializer)
+    tolerance = _HALF_PRECISION_TOLERANCE if half else _TOLERANCE
+    forms = [logits, softmax(logits, axis=1), log_softmax(logits, axis=1), expit(logits)]
+    if len(head.bias) == 1:
+        forms = [2 * logits[:, 1:], expit(2 * logits[:, 1:])]
+    if not any(_close(form, original, tolerance) for form in forms):
+        raise UsageError(
+            "The exported graph does not give the original model's output. The model must be "
+            "deterministic, and must treat each image of a batch on its own."
+        )
+    if not head.rectified and not (
+        features.shape[1:] == linear["weight"].shape[1:]
+        and _close(features @ linear["weight"].T + linear["bias"], logits, tolerance)
+    ):
+        raise UsageError("The model's logits are not a linear function of its last layer's input.")
+
+
+def _close(ours: Array, theirs: Array, tolerance: float) -> bool:
+    scale = max(1.0, float(np.abs(theirs).max()))
+    return ours.shape == theirs.shape and bool(np.abs(ours - theirs).max() <= tolerance * scale)

@@ -1,0 +1,100 @@
+"""Faster variants of a graph: INT8 for a CPU, fp16 for a GPU."""
+
+import logging
+import tempfile
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import onnx
+
+from sircplus.arrays import Array
+from sircplus.bundle.manifest import Precision
+from sircplus.runtime.engine import PIXELS, Engine
+from sircplus.runtime.hardware import Hardware
+from sircplus_calibration.models.network import Network
+
+_QUANTIZED = ["Conv", "Gemm", "MatMul", "Add", "Relu", "Clip", "MaxPool", "AveragePool", "Concat"]
+_REDUCTIONS = ["ReduceMean", "ReduceSum", "ReduceL2", "GlobalAveragePool", "Softmax", "Resize"]
+
+
+def in_precision(network: Network, precision: Precision, samples: Array) -> bytes:
+    """`samples` are pixels from which INT8 learns the range of each activation."""
+    with _quietly():
+        return _int8(network, samples) if precision == "int8" else _fp16(network)
+
+
+def milliseconds_per_image(graph: bytes, pixels: Array, hardware: Hardware) -> float:
+    """The network alone, at its best of a few runs: on one core, or a full batch on a GPU."""
+    engine = Engine(graph, hardware)
+    batch = pixels[:1].repeat(hardware.batch_size if hardware.accelerated else 1, axis=0)
+    seconds = []
+    for _ in range(8):
+        started = time.perf_counter()
+        engine.run(batch, alone=False)
+        seconds.append(time.perf_counter() - started)
+    return 1000 * min(seconds) / len(batch)
+
+
+class _Samples:
+    def __init__(self, pixels: Array) -> None:
+        self._feeds = ({PIXELS: image[None]} for image in pixels)
+
+    def get_next(self) -> dict[str, Array] | None:
+        return next(self._feeds, None)
+
+
+def _int8(network: Network, samples: Array) -> bytes:
+    from onnxruntime import quantization
+
+    with tempfile.TemporaryDirectory() as folder:
+        source, result = Path(folder, "fp32.onnx"), Path(folder, "int8.onnx")
+        source.write_bytes(network.graph)
+        quantization.quantize_static(
+            source,
+            result,
+            _Samples(samples),
+            quant_format=quantization.QuantFormat.QDQ,
+            op_types_to_quantize=_QUANTIZED,
+            nodes_to_exclude=list(network.exact_nodes),
+            per_channel=True,
+            # Seven-bit weights cannot saturate on CPUs without VNNI, so every CPU agrees.
+            reduce_range=True,
+            activation_type=quantization.QuantType.QUInt8,
+            weight_type=quantization.QuantType.QInt8,
+        )
+        return result.read_bytes()
+
+
+def _fp16(network: Network) -> bytes:
+    from onnxruntime.transformers.float16 import DEFAULT_OP_BLOCK_LIST, convert_float_to_float16
+    from onnxruntime.transformers.onnx_model import OnnxModel
+
+    model = convert_float_to_float16(
+        onnx.load_from_string(network.graph),
+        keep_io_types=True,
+        op_block_list=[*DEFAULT_OP_BLOCK_LIST, *_REDUCTIONS],
+        node_block_list=list(network.exact_nodes),
+    )
+    editor = OnnxModel(model)
+    editor.remove_cascaded_cast_nodes()  # else values pass through fp16 between two fp32 nodes
+    editor.topological_sort(is_deterministic=True)
+    graph: bytes = editor.model.SerializeToString()
+    return graph
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """These tools log advice, meant for their direct users, to the root logger."""
+    before = logging.root.manager.disable
+    guard = logging.NullHandler()  # without a handler, logging.warning would install one
+    logging.root.addHandler(guard)
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(before)
+        logging.root.removeHandler(guard)

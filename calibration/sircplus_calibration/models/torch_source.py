@@ -1,0 +1,192 @@
+"""PyTorch models: from timm, torchvision, the user's own code or an object in hand."""
+
+import contextlib
+import copy
+import dataclasses
+import difflib
+import logging
+import pkgutil
+import runpy
+import sys
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+import torchvision
+from torch import nn
+
+from sircplus.arrays import Array
+from sircplus.errors import UsageError
+from sircplus.images.preprocessing import Preprocessing
+from sircplus_calibration.models.checkpoints import load_weights, read_checkpoint
+from sircplus_calibration.models.source import Declared, Export, imagenet_entries
+
+_TIMM_FITS = {"center": "crop", "squash": "squash", "border": "pad"}
+_NO_DOWNLOAD = "If you have the weights as a file, pass it with --checkpoint FILE."
+
+
+class TorchSource:
+    def __init__(
+        self, model: object, checkpoint: Path | None = None, size: tuple[int, int] | None = None
+    ) -> None:
+        weights = read_checkpoint(checkpoint) if checkpoint else None
+        declared = None
+        if not isinstance(model, str):
+            self.name, module = type(model).__name__, copy.deepcopy(model)
+        elif model.startswith("timm:"):
+            self.name, module = model, _from_timm(model.removeprefix("timm:"), not weights, size)
+        elif model.startswith("torchvision:"):
+            self.name = model
+            module, declared = _from_torchvision(model.removeprefix("torchvision:"), not weights)
+        else:
+            self.name, module = Path(model).name, _from_callable(model)
+        if not isinstance(module, nn.Module):
+            raise UsageError(f"{self.name} gives a {type(module).__name__}, not a torch.nn.Module.")
+        while isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
+            module = module.module
+        module = getattr(module, "_orig_mod", module)  # what torch.compile wraps
+        if weights:
+            load_weights(module, weights, self.name)
+        self._config = dict(getattr(module, "pretrained_cfg", None) or {})
+        self.declared = _with_real_channels(declared or _declared_by_timm(self._config), module)
+        self.module = _FirstOutput(module).cpu().float().eval().requires_grad_(False)
+
+    def class_entries(self, count: int) -> list[str] | None:
+        names = self._config.get("label_names")
+        return list(map(str, names)) if names and len(names) == count else imagenet_entries(count)
+
+    def export(self, preprocessing: Preprocessing) -> Export:
+        example = torch.zeros(2, preprocessing.channels, *preprocessing.size)
+        try:
+            self.module(example)
+        except Exception as error:
+            raise UsageError(
+                f"{self.name} fails on input of shape {tuple(example.shape)}: {error} "
+                "Check --input-size and --channels."
+            ) from error
+        logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+        try:
+            with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(sys.stderr):
+                program: Any = torch.onnx.export(
+                    self.module,
+                    (example,),
+                    dynamic_shapes=({0: torch.export.Dim.DYNAMIC},),
+                    opset_version=18,
+                    verbose=False,
+                )
+        except Exception as error:
+            cause = str(error.__cause__ or error).strip().partition("\n")[0]
+            raise UsageError(
+                f"{self.name} cannot be exported to ONNX: {cause} Export it yourself, and pass the "
+                ".onnx file as --model."
+            ) from error
+        return Export(program.model_proto, self._run)
+
+    def _run(self, inputs: Array) -> Array:
+        outputs: Array = self.module(torch.from_numpy(inputs)).numpy()
+        return outputs
+
+
+class _FirstOutput(nn.Module):
+    """Some models return a tuple or a dictionary, with the logits first or by name."""
+
+    def __init__(self, inner: nn.Module) -> None:
+        super().__init__()
+        self.inner = inner
+
+    def forward(self, images: torch.Tensor) -> Any:
+        output = self.inner(images)
+        if isinstance(output, Mapping):
+            return output["logits"] if "logits" in output else next(iter(output.values()))
+        return output[0] if isinstance(output, Sequence) else output
+
+
+def _from_timm(name: str, pretrained: bool, size: tuple[int, int] | None) -> object:
+    if ":" not in name and not timm.is_model(name):
+        raise UsageError(_unknown("timm", name, timm.list_models(pretrained=True)))
+    try:
+        config = timm.get_pretrained_cfg(name) if ":" not in name else None
+        sized = {"img_size": size} if size and config and config.fixed_input_size else {}
+        return timm.create_model(name, pretrained=pretrained, **sized)
+    except Exception as error:
+        raise UsageError(f"timm cannot load {name}: {error} {_NO_DOWNLOAD}") from error
+
+
+def _from_torchvision(spec: str, pretrained: bool) -> tuple[object, Declared]:
+    name, _, tag = spec.partition(".")
+    known = torchvision.models.list_models(torchvision.models)
+    if name not in known:
+        raise UsageError(_unknown("torchvision", name, known))
+    choices = torchvision.models.get_model_weights(name).__members__
+    if (weights := choices.get(tag.upper() or "DEFAULT")) is None:
+        raise UsageError(f"torchvision's {name} has these weights: {', '.join(choices)}.")
+    # Their published weights, from which fine-tuning starts, rescale the input inside the model.
+    inception = {"transform_input": True, "aux_logits": False, "init_weights": False}
+    arguments = inception if name in ("googlenet", "inception_v3") and not pretrained else {}
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            module = torchvision.models.get_model(
+                name, weights=weights if pretrained else None, **arguments
+            )
+    except (OSError, RuntimeError) as error:
+        raise UsageError(f"torchvision cannot download {name}: {error}. {_NO_DOWNLOAD}") from error
+    transform = weights.transforms()
+    side = transform.crop_size[0]
+    return module, Declared(
+        size=(side, side),
+        channels=3,
+        crop_fraction=side / transform.resize_size[0],
+        fit="crop",
+        interpolation=transform.interpolation.value,
+        mean=transform.mean,
+        std=transform.std,
+    )
+
+
+def _from_callable(spec: str) -> object:
+    location, _, attribute = spec.rpartition(":")
+    folder = Path(location).parent if location.endswith(".py") else Path()
+    sys.path.insert(0, str(folder.resolve()))  # as `python -m` would, unlike an installed command
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            if location.endswith(".py"):
+                found = runpy.run_path(location)[attribute]
+            else:
+                found = pkgutil.resolve_name(spec)
+            return found if isinstance(found, nn.Module) else found()
+    except Exception as error:
+        raise UsageError(
+            f"Cannot build the model from {spec}: {type(error).__name__}: {error}. It must name a "
+            "function or class that takes no arguments and returns a torch.nn.Module."
+        ) from error
+
+
+def _declared_by_timm(config: dict[str, Any]) -> Declared:
+    if "input_size" not in config:
+        return Declared()
+    channels, height, width = config["input_size"]
+    return Declared(
+        size=(height, width),
+        channels=channels,
+        crop_fraction=config.get("crop_pct", 0.875),
+        fit=_TIMM_FITS.get(config.get("crop_mode", "center")),
+        interpolation=config.get("interpolation", "bicubic"),
+        mean=config.get("mean"),
+        std=config.get("std"),
+    )
+
+
+def _with_real_channels(declared: Declared, module: nn.Module) -> Declared:
+    """A configuration written for three channels says nothing of how one was normalized."""
+    first = next((layer for layer in module.modules() if isinstance(layer, nn.Conv2d)), None)
+    if first is None or first.in_channels not in (1, 3) or first.in_channels == declared.channels:
+        return declared
+    return dataclasses.replace(declared, channels=first.in_channels, mean=None, std=None)
+
+
+def _unknown(library: str, name: str, known: list[str]) -> str:
+    nearest = difflib.get_close_matches(name, known, n=3, cutoff=0.3)
+    return f"{library} has no model {name!r}. The nearest are: {', '.join(nearest) or 'none'}."

@@ -1,0 +1,99 @@
+"""Batch jobs on a Ray cluster. Ray schedules the tasks, and runs again those whose worker dies."""
+
+import logging
+import os
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sircplus.errors import SircplusError, UsageError
+from sircplus.parallel import in_order
+from sircplus.runtime.hardware import DeviceChoice, Hardware, available_cores, claim_process
+from sircplus_calibration.workers import Job, Result
+
+os.environ["RAY_USAGE_STATS_ENABLED"] = "0"  # read when Ray is imported, as is the next
+os.environ.setdefault("RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO", "0")
+
+import ray
+
+_RETRIES = 5
+_TASKS_AHEAD_PER_SLOT = 4
+# Decoding on the CPU is what limits a GPU, so several tasks share one.
+_TASKS_PER_GPU = 4
+
+# In a worker process: the job whose model is loaded, by its key.
+_loaded: dict[str, Callable[[list[Path]], Any]] = {}
+
+
+@dataclass(frozen=True)
+class RayWorkers:
+    """`hardware` is the driver's; `device` is the workers'."""
+
+    hardware: Hardware
+    device: DeviceChoice
+    slots: int
+
+    def map(self, job: Job[Result], tasks: Iterable[list[Path]]) -> Iterator[Result]:
+        gpus = 1 / _TASKS_PER_GPU if self.device == "cuda" else 0
+        # max_calls=0 keeps a worker, and its loaded model, between tasks that use a GPU.
+        remote = ray.remote(num_cpus=1, num_gpus=gpus, max_retries=_RETRIES, max_calls=0)(_run_task)
+        # Inside a list the job is passed by reference, and fetched once by each worker.
+        key, stored = uuid.uuid4().hex, [ray.put(job)]
+
+        def submit(paths: list[Path]) -> Future[Result]:
+            absolute = [path.absolute() for path in paths]
+            future: Future[Result] = remote.remote(key, stored, self.device, absolute).future()
+            return future
+
+        try:
+            yield from in_order(submit, tasks, _TASKS_AHEAD_PER_SLOT * self.slots)
+        except ray.exceptions.RayError as error:
+            cause = getattr(error, "cause", None)
+            if isinstance(cause, SircplusError):
+                raise cause from None
+            raise SircplusError(f"A Ray task failed: {error}") from error
+
+
+@contextmanager
+def connect(address: str, device: DeviceChoice) -> Iterator[RayWorkers]:
+    """`local` starts a cluster on this machine's loopback address, for the length of the job."""
+    local = {
+        "num_cpus": available_cores(),
+        "include_dashboard": False,
+        "_node_ip_address": "127.0.0.1",
+    }
+    try:
+        ray.init(
+            address,
+            logging_level=logging.ERROR,
+            log_to_driver=False,
+            **(local if address == "local" else {}),
+        )
+    except (OSError, ValueError, RuntimeError) as error:
+        raise UsageError(f"Cannot use the Ray cluster at {address}: {error}") from error
+    try:
+        resources = ray.cluster_resources()
+        gpus, cpus = int(resources.get("GPU", 0)), int(resources.get("CPU", 0))
+        if device == "cuda" and not gpus:
+            raise UsageError(
+                f"--device cuda needs GPUs, and the Ray cluster at {address} has none."
+            )
+        on_gpus = gpus > 0 and device != "cpu"
+        slots = max(1, gpus * _TASKS_PER_GPU if on_gpus else cpus)
+        yield RayWorkers(
+            Hardware.detect("auto" if on_gpus else "cpu"), "cuda" if on_gpus else "cpu", slots
+        )
+    finally:
+        ray.shutdown()
+
+
+def _run_task(key: str, stored: list[Any], device: DeviceChoice, paths: list[Path]) -> Any:
+    if key not in _loaded:
+        _loaded.clear()
+        claim_process()
+        _loaded[key] = ray.get(stored[0])(Hardware.detect(device, threads=1))
+    return _loaded[key](paths)
