@@ -1,0 +1,47 @@
+"""The FastAPI application."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+
+from fastapi import Depends, FastAPI, Request, Response
+from starlette.exceptions import HTTPException
+
+from sircplus_service.auth import ApiKeys
+from sircplus_service.errors import MethodNotAllowedError, NotFoundError
+from sircplus_service.middleware import RequestMiddleware, error_response
+from sircplus_service.routes import open_inference, operations, predict
+from sircplus_service.service import Service
+
+
+def create_app(service: Service) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        async with service.running():
+            yield
+
+    app = FastAPI(
+        title="sircplus",
+        summary="Image classification that knows when not to answer.",
+        version=version("sircplus"),
+        lifespan=lifespan,
+        redoc_url=None,
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+        exception_handlers={HTTPException: _no_such_route},
+    )
+    app.state.service = service
+    app.add_middleware(RequestMiddleware, metrics=service.metrics)
+    keys = service.settings.api_keys
+    guarded = [Depends(ApiKeys(keys))] if keys else []
+    app.include_router(predict.router, dependencies=guarded)
+    app.include_router(operations.router)
+    app.include_router(open_inference.health_router)
+    app.include_router(open_inference.router, dependencies=guarded)
+    return app
+
+
+async def _no_such_route(request: Request, error: HTTPException) -> Response:
+    kind = MethodNotAllowedError if error.status_code == 405 else NotFoundError
+    response = error_response(request.scope, kind(f"{error.detail}. /docs lists the routes."))
+    response.headers.update(error.headers or {})
+    return response

@@ -1,0 +1,169 @@
+"""Prometheus metrics. Only counters, histograms and plain gauges, so that workers add up."""
+
+import os
+from collections import Counter as Tally
+from collections.abc import Sequence
+
+import numpy as np
+import prometheus_client
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, multiprocess
+
+from sircplus.classifier import SelectiveClassifier
+from sircplus.prediction import Prediction
+from sircplus_service.errors import error_codes
+
+MULTIPROCESS_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
+MAX_CLASS_LABELS = 30
+OTHER_CLASSES = "(other)"
+STEPS = ("read", "decode", "queue", "inference", "scoring", "total")
+
+_SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
+_PERCENTILES = (0.01, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
+_CONFIDENCES = (-50, -20, -10, -5, -3, -2, -1.5, -1, -0.5, 0, 0.5, 1, 2, 3, 5, 10, 20, 50)
+_BATCH_SIZES = (1, 2, 4, 8, 16, 32)
+
+prometheus_client.disable_created_metrics()
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self._registry = CollectorRegistry()
+        prometheus_client.ProcessCollector(registry=self._registry)
+
+        self._decisions = self._counter("decisions", "Answers given.", "decision", "reason")
+        self._stages = self._counter("stage_answers", "Answers, by the cascade's stage.", "stage")
+        self._classes = self._counter("predictions", "Answers, by predicted class.", "label")
+        self._errors = self._counter("errors", "Failed requests and batch items.", "code")
+        self._requests = self._counter("requests", "Prediction requests.", "route", "status")
+        self.reloads = self._counter("reloads", "Attempts to load a new bundle.", "result")
+        self.review = self._counter("review_images", "Images sampled for review.", "result")
+
+        self._confidence = self._histogram("confidence", "Confidence of each answer.", _CONFIDENCES)
+        self._percentiles = self._histogram(
+            "score_percentile",
+            "Each score's percentile among the validation images; uniform without drift.",
+            _PERCENTILES,
+            "score",
+        )
+        self.batch_size = self._histogram("batch_size", "Images in each inference.", _BATCH_SIZES)
+        self._seconds = self._histogram("stage_seconds", "Time in each stage.", _SECONDS, "stage")
+
+        self.queue = self._gauge(
+            "queue_images", "Images admitted and not yet answered.", summed=True
+        )
+        self.queue_capacity = self._gauge("queue_capacity", "The limit on those.", summed=True)
+        self.reload_failed = self._gauge("reload_failed", "1 while the last reload has failed.")
+        self.engine_down = self._gauge("engine_down", "1 while the engine cannot run.")
+        self._gpu_missing = self._gauge("gpu_missing", "1 if there is a GPU that cannot be used.")
+        self._threshold = self._gauge("threshold", "The confidence from which images are accepted.")
+        self._expected = {
+            (rate, bound): self._gauge(
+                f"expected_{rate}{'' if bound == 'value' else '_' + bound}",
+                f"The {rate.replace('_', ' ')} on the validation images"
+                + ("." if bound == "value" else f": the {bound} end of its 95% interval."),
+            )
+            for rate in ("rejection_rate", "unfamiliar_rate")
+            for bound in ("value", "low", "high")
+        }
+        self._expected_classes = self._gauge(
+            "expected_class_share", "Each class's share of the validation predictions.", "label"
+        )
+        self._info = self._gauge(
+            "bundle_info", "1 for what is served now.", "bundle_id", "model", "device", "precision"
+        )
+        self._served: list[Gauge] = []
+        self._class_labels: set[str] = set()
+        self._start_at_zero()
+
+    def render(self) -> bytes:
+        if MULTIPROCESS_VARIABLE not in os.environ:
+            return prometheus_client.generate_latest(self._registry)
+        registry = CollectorRegistry()
+        multiprocess.MultiProcessCollector(registry)
+        return prometheus_client.generate_latest(registry)
+
+    def serving(self, classifier: SelectiveClassifier) -> None:
+        manifest, hardware, point = classifier.manifest, classifier.hardware, classifier.point
+        # Several workers cannot remove a series, so one that is out of date is set to zero.
+        for series in self._served:
+            series.set(0)
+        model = manifest.stages[-1].model
+        self._served = [
+            self._info.labels(manifest.id, model, hardware.device, classifier.precision)
+        ]
+        self._served[0].set(1)
+        shares = _class_shares(classifier)
+        for label, share in shares.items():
+            self._served.append(self._expected_classes.labels(label))
+            self._served[-1].set(share)
+            self._classes.labels(label)
+        self._class_labels = set(shares)
+        self._threshold.set(point.threshold)
+        self._gpu_missing.set(hardware.gpu_problem is not None)
+        for (rate, bound), gauge in self._expected.items():
+            gauge.set(getattr(getattr(point.expected, rate), bound))
+        for stage, rankings in enumerate(classifier.percentiles.scores):
+            self._stages.labels(stage)
+            for name in ("confidence", *rankings):
+                self._percentiles.labels(name)
+
+    def answered(self, answer: Prediction) -> None:
+        self._decisions.labels(answer.decision, answer.reason or "none").inc()
+        self._stages.labels(answer.stage).inc()
+        label = answer.prediction.label
+        self._classes.labels(label if label in self._class_labels else OTHER_CLASSES).inc()
+        self._confidence.observe(answer.confidence)
+        for name, percentile in answer.percentiles.items():
+            self._percentiles.labels(name).observe(percentile)
+
+    def failed(self, code: str) -> None:
+        self._errors.labels(code).inc()
+
+    def finished(self, route: str, status: int) -> None:
+        self._requests.labels(route, status).inc()
+
+    def time(self, step: str, seconds: float) -> None:
+        self._seconds.labels(step).observe(seconds)
+
+    def _start_at_zero(self) -> None:
+        """Prometheus misses the first increase of a series that appears with it."""
+        for decision, reason in (
+            ("accept", "none"),
+            ("reject", "uncertain"),
+            ("reject", "unfamiliar"),
+        ):
+            self._decisions.labels(decision, reason)
+        for code in error_codes():
+            self._errors.labels(code)
+        for step in STEPS:
+            self._seconds.labels(step)
+        for result in ("success", "failure"):
+            self.reloads.labels(result)
+
+    def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
+        return Counter(f"sircplus_{name}", meaning, labels, registry=self._registry)
+
+    def _histogram(
+        self, name: str, meaning: str, buckets: Sequence[float], *labels: str
+    ) -> Histogram:
+        return Histogram(
+            f"sircplus_{name}", meaning, labels, registry=self._registry, buckets=buckets
+        )
+
+    def _gauge(self, name: str, meaning: str, *labels: str, summed: bool = False) -> Gauge:
+        return Gauge(
+            f"sircplus_{name}",
+            meaning,
+            labels,
+            registry=self._registry,
+            multiprocess_mode="livesum" if summed else "livemax",
+        )
+
+
+def _class_shares(classifier: SelectiveClassifier) -> dict[str, float]:
+    """The classes predicted most on the validation images, and the rest as one."""
+    classes, predicted = classifier.manifest.classes, classifier.percentiles.decisions.predicted
+    tally = Tally(dict.fromkeys(classes, 0))
+    tally.update(np.array(classes, dtype=object)[predicted])
+    shares = {label: count / len(predicted) for label, count in tally.most_common(MAX_CLASS_LABELS)}
+    return shares | {OTHER_CLASSES: max(0.0, 1 - sum(shares.values()))}

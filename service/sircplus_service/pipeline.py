@@ -1,0 +1,120 @@
+"""From a request's encoded images to their outcomes, within the limits."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, suppress
+
+from sircplus.classifier import Outcome, SelectiveClassifier
+from sircplus.errors import ImageTooLargeError, SircplusError
+from sircplus.images.decoding import decode
+from sircplus.runtime.hardware import Hardware
+from sircplus_service.batching import Batcher, Job
+from sircplus_service.budget import Budget
+from sircplus_service.errors import TooManyImagesError
+from sircplus_service.metrics import Metrics
+from sircplus_service.settings import MEGABYTE, Settings
+
+# An image as it was sent, or why it could not be taken out of the request.
+Upload = bytes | SircplusError
+
+_FAILURES_TO_BE_DOWN = 3
+_STUCK_SECONDS = 120
+
+
+class Pipeline:
+    def __init__(self, settings: Settings, hardware: Hardware, metrics: Metrics) -> None:
+        self._settings = settings
+        self._metrics = metrics
+        self.max_images = min(settings.max_batch_images, settings.max_queue)
+        self.queue = Budget(
+            settings.max_queue,
+            f"The queue is full: its limit (max-queue) is {settings.max_queue} images.",
+        )
+        self._decode_memory = Budget(
+            settings.decode_bytes,
+            f"Decodes fill the limit (max-decode-mb) of {settings.decode_bytes // MEGABYTE} MB.",
+        )
+        # One more than the cores, so that a few huge images do not hold up all the small ones.
+        self._decoders = ThreadPoolExecutor(hardware.threads + 1, thread_name_prefix="decode")
+        self.batcher = Batcher(hardware, metrics, load=lambda: self.queue.used)
+        metrics.queue_capacity.set(settings.max_queue)
+
+    @property
+    def is_down(self) -> bool:
+        stuck = self.batcher.is_stuck(max(_STUCK_SECONDS, self._settings.request_timeout))
+        return stuck or self.batcher.failures_in_a_row >= _FAILURES_TO_BE_DOWN
+
+    def check_count(self, images: int) -> None:
+        if images > self.max_images:
+            raise TooManyImagesError(
+                f"The request has more than {self.max_images} images, which is the limit "
+                "(max-batch-images, and at most max-queue)."
+            )
+
+    async def run(
+        self, classifier: SelectiveClassifier, uploads: Sequence[Upload]
+    ) -> list[Outcome]:
+        """When this is cancelled, whatever has not started yet is dropped."""
+        self.check_count(len(uploads))
+        self.queue.take(len(uploads))
+        self._metrics.queue.set(self.queue.used)
+        futures = [self._start(classifier, upload) for upload in uploads]
+        try:
+            return [await future for future in futures]
+        finally:
+            for future in futures:
+                future.cancel()
+            self.queue.give_back(len(uploads))
+            self._metrics.queue.set(self.queue.used)
+
+    def close(self) -> None:
+        self._decoders.shutdown(cancel_futures=True)
+        self.batcher.close()
+
+    def _start(self, classifier: SelectiveClassifier, upload: Upload) -> asyncio.Future[Outcome]:
+        future: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
+        if isinstance(upload, SircplusError):
+            future.set_result(upload)
+        else:
+            self._decoders.submit(self._decode, classifier, upload, future)
+        return future
+
+    def _decode(
+        self, classifier: SelectiveClassifier, data: bytes, future: asyncio.Future[Outcome]
+    ) -> None:
+        """Runs on a decoder thread, and hands over to a lane without waking the event loop."""
+
+        def deliver(outcome: Outcome) -> None:
+            with suppress(RuntimeError):  # the loop has closed
+                future.get_loop().call_soon_threadsafe(_resolve, future, outcome)
+
+        if future.cancelled():
+            return
+        started = time.perf_counter()
+        try:
+            pixels = decode(
+                data,
+                classifier.manifest.preprocessing,
+                max_pixels=self._settings.max_pixels,
+                reserve=self._reserve,
+            )
+        except SircplusError as error:
+            deliver(type(error)(str(error)))  # a copy, since its traceback holds the picture
+            return
+        self._metrics.time("decode", time.perf_counter() - started)
+        self.batcher.submit(Job(classifier, pixels, lambda: not future.cancelled(), deliver))
+
+    def _reserve(self, size: int) -> AbstractContextManager[None]:
+        if size > self._decode_memory.capacity:
+            raise ImageTooLargeError(
+                f"Decoding the image would take {size / MEGABYTE:,.0f} MB. The limit "
+                f"(max-decode-mb) is {self._decode_memory.capacity / MEGABYTE:,.0f} MB."
+            )
+        return self._decode_memory.holding(size)
+
+
+def _resolve(future: asyncio.Future[Outcome], outcome: Outcome) -> None:
+    if not future.done():
+        future.set_result(outcome)

@@ -1,0 +1,104 @@
+"""The Open Inference Protocol over REST, as Triton's and KServe's clients speak it."""
+
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+
+from sircplus.prediction import Prediction
+from sircplus_service import tensors
+from sircplus_service.errors import ErrorBody, NotFoundError
+from sircplus_service.pipeline import Upload
+from sircplus_service.routes.operations import ENGINE_DOWN
+from sircplus_service.routes.predict import ERRORS
+from sircplus_service.service import service_of
+
+MODEL_NAME = "sircplus"
+MODEL_VERSION = "1"
+
+_TAGS: list[Any] = ["Open Inference Protocol"]
+_NO_MODEL: dict[int | str, dict[str, Any]] = {
+    404: {"model": ErrorBody, "description": f"The only model is `{MODEL_NAME}`, version 1."}
+}
+_MODEL = "/models/{name}"
+_VERSIONED = "/models/{name}/versions/{model_version}"
+
+router = APIRouter(prefix="/v2", tags=_TAGS, responses={401: ERRORS[401]})
+health_router = APIRouter(prefix="/v2", tags=_TAGS, responses=ENGINE_DOWN)
+
+
+def _check_model(request: Request, name: str) -> None:
+    if (name, request.path_params.get("model_version", MODEL_VERSION)) != (
+        MODEL_NAME,
+        MODEL_VERSION,
+    ):
+        raise NotFoundError(f"The only model is `{MODEL_NAME}`, version {MODEL_VERSION}.")
+
+
+@health_router.get("/health/live", operation_id="server_live")
+@health_router.get("/health/ready", operation_id="server_ready")
+async def server_health(request: Request) -> dict[str, bool]:
+    service_of(request).check_engine()
+    return {"live": True, "ready": True}  # clients disagree on which of the two they read
+
+
+@health_router.get(f"{_MODEL}/ready", responses=_NO_MODEL)
+@health_router.get(f"{_VERSIONED}/ready", include_in_schema=False)
+async def model_ready(request: Request, name: str) -> dict[str, str | bool]:
+    _check_model(request, name)
+    service_of(request).check_engine()
+    return {"name": MODEL_NAME, "ready": True}
+
+
+@router.get("")
+async def server_metadata() -> dict[str, Any]:
+    return {
+        "name": "sircplus",
+        "version": version("sircplus"),
+        "extensions": ["binary_tensor_data"],
+    }
+
+
+@router.get(_MODEL, responses=_NO_MODEL)
+@router.get(_VERSIONED, include_in_schema=False)
+async def model_metadata(request: Request, name: str) -> dict[str, Any]:
+    _check_model(request, name)
+    return {
+        "name": MODEL_NAME,
+        "versions": [MODEL_VERSION],
+        "platform": "onnxruntime_onnx",
+        "inputs": [{"name": tensors.INPUT_NAME, "datatype": "BYTES", "shape": [-1]}],
+        "outputs": [
+            {"name": output, "datatype": datatype, "shape": [-1]}
+            for output, (datatype, _) in tensors.OUTPUTS.items()
+        ],
+    }
+
+
+@router.post(f"{_MODEL}/infer", responses=ERRORS | _NO_MODEL)
+@router.post(f"{_VERSIONED}/infer", include_in_schema=False)
+async def infer(request: Request, name: str) -> Response:
+    """Image files in, as the BYTES tensor `image`. A tensor has no room for an error, so one bad
+    image fails the request."""
+    _check_model(request, name)
+    service = service_of(request)
+    message: tensors.InferenceRequest
+
+    async def unpack(body: bytes) -> list[Upload]:
+        nonlocal message
+        message, binary = tensors.parse_request(body, request.headers.get(tensors.HEADER_LENGTH))
+        service.pipeline.check_count(tensors.image_count(message))
+        return tensors.read_images(message, binary)
+
+    outcomes = await service.answer(request, unpack, partial=False)
+    answers = [outcome for outcome in outcomes if isinstance(outcome, Prediction)]
+    head = {
+        "model_name": MODEL_NAME,
+        "model_version": MODEL_VERSION,
+        "id": message.id or request.state.request_id,
+    }
+    text, binary = tensors.build_response(message, answers, head)
+    if not binary:
+        return Response(text, media_type="application/json")
+    headers = {tensors.HEADER_LENGTH: str(len(text))}
+    return Response(text + binary, headers=headers, media_type="application/octet-stream")

@@ -1,0 +1,36 @@
+"""Routes for orchestrators and Prometheus. They need no API key."""
+
+from typing import Any, Literal
+
+from fastapi import APIRouter, Request, Response
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from pydantic import BaseModel
+
+from sircplus_service.errors import ErrorBody
+from sircplus_service.service import service_of
+
+router = APIRouter(tags=["Operations"])
+
+ENGINE_DOWN: dict[int | str, dict[str, Any]] = {
+    503: {"model": ErrorBody, "description": "The engine cannot run."}
+}
+
+
+class Health(BaseModel):
+    status: Literal["ok"] = "ok"
+    bundle_id: str
+
+
+@router.get("/healthz", responses=ENGINE_DOWN, summary="Liveness", operation_id="liveness")
+@router.get("/readyz", responses=ENGINE_DOWN, summary="Readiness", operation_id="readiness")
+async def health(request: Request) -> Health:
+    """The service answers only once a bundle has passed its probes. Overload keeps this green."""
+    service = service_of(request)
+    service.check_engine()
+    return Health(bundle_id=service.deployment.classifier.manifest.id)
+
+
+@router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
+def metrics(request: Request) -> Response:
+    """Prometheus metrics, summed over the worker processes."""
+    return Response(service_of(request).metrics.render(), media_type=CONTENT_TYPE_PLAIN_0_0_4)

@@ -1,0 +1,138 @@
+"""The `/v1` API."""
+
+from functools import partial
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from pydantic import BaseModel, Field
+
+from sircplus.bundle.manifest import Expected, Precision, Target
+from sircplus.classifier import Outcome
+from sircplus.errors import SircplusError
+from sircplus.images.preprocessing import Preprocessing
+from sircplus.prediction import Prediction
+from sircplus.runtime.onnx_runtime import Device
+from sircplus_service.errors import ErrorBody, error_body
+from sircplus_service.service import service_of
+from sircplus_service.uploads import BatchRequest, ImageRequest, unpack_images
+
+router = APIRouter(prefix="/v1", tags=["Predictions"])
+
+_FILE = {"type": "string", "format": "binary"}
+ERRORS: dict[int | str, dict[str, Any]] = {
+    status: {"model": ErrorBody, "description": description}
+    for status, description in {
+        401: "The API key is missing or wrong.",
+        408: "The upload took too long.",
+        413: "The body, an image or the batch is over its limit.",
+        415: "Not a supported image format.",
+        422: "A damaged image or a malformed request.",
+        500: "The inference failed, or its output is not finite.",
+        503: "Overloaded. Try again after `Retry-After` seconds.",
+    }.items()
+}
+
+
+class BatchAnswer(BaseModel):
+    results: list[Prediction | ErrorBody] = Field(description="One for each image, in order.")
+
+
+class StageDescription(BaseModel):
+    model: str
+    precision: Precision
+    recipe: str
+    scores: list[str]
+
+
+class ModelDescription(BaseModel):
+    bundle_id: str
+    created: str
+    classes: list[str]
+    target: Target
+    threshold: float
+    threshold_percentile: float = Field(description="Where the threshold lies, as a `percentile`.")
+    expected_rejection_rate: float
+    expected: Expected
+    device: Device
+    gpu_problem: str | None = Field(
+        description="Why this machine's GPU is not used, if it has one."
+    )
+    precision: Precision
+    stages: list[StageDescription]
+    preprocessing: Preprocessing
+
+
+def _body(json_model: type[BaseModel], file: dict[str, Any], **others: Any) -> dict[str, Any]:
+    """The routes read their own bodies, to bound them, so FastAPI cannot infer the schema."""
+    form = {"type": "object", "properties": {"file": file}, "required": ["file"]}
+    content = {
+        "multipart/form-data": {"schema": form},
+        "application/json": {"schema": json_model.model_json_schema()},
+    }
+    return {"requestBody": {"required": True, "content": content | others}}
+
+
+@router.post(
+    "/predict",
+    response_model=Prediction,
+    responses=ERRORS,
+    openapi_extra=_body(ImageRequest, _FILE, **{"application/octet-stream": {"schema": _FILE}}),
+)
+async def predict(request: Request) -> Response:
+    """Classify one image. A rejection is an answer, so its status is 200."""
+    (answer,) = await _answer(request, batch=False)
+    assert isinstance(answer, Prediction)
+    return Response(answer.model_dump_json(), media_type="application/json")
+
+
+@router.post(
+    "/predict/batch",
+    response_model=BatchAnswer,
+    responses=ERRORS,
+    openapi_extra=_body(BatchRequest, {"type": "array", "items": _FILE}),
+)
+async def predict_batch(request: Request) -> Response:
+    """Classify several images. One that fails gets an error in its place, and harms no other."""
+    results = [
+        error_body(outcome, request.state.request_id)
+        if isinstance(outcome, SircplusError)
+        else outcome
+        for outcome in await _answer(request, batch=True)
+    ]
+    return Response(BatchAnswer(results=results).model_dump_json(), media_type="application/json")
+
+
+@router.get("/model", responses={401: ERRORS[401]})
+async def model(request: Request) -> ModelDescription:
+    """The bundle that is served now, and the device that runs it."""
+    classifier = service_of(request).deployment.classifier
+    manifest, point = classifier.manifest, classifier.point
+    return ModelDescription(
+        bundle_id=manifest.id,
+        created=manifest.provenance.created,
+        classes=list(manifest.classes),
+        target=manifest.target,
+        threshold=point.threshold,
+        threshold_percentile=classifier.percentiles.correct_confidence.share_below(point.threshold),
+        expected_rejection_rate=point.expected.rejection_rate.value,
+        expected=point.expected,
+        device=classifier.hardware.device,
+        gpu_problem=classifier.hardware.gpu_problem,
+        precision=classifier.precision,
+        stages=[
+            StageDescription(
+                model=stage.model,
+                precision=precision,
+                recipe=str(stage.variants[precision].recipe),
+                scores=stage.variants[precision].recipe.score_names,
+            )
+            for stage, precision in zip(manifest.stages, point.precisions, strict=True)
+        ],
+        preprocessing=manifest.preprocessing,
+    )
+
+
+async def _answer(request: Request, *, batch: bool) -> list[Outcome]:
+    service = service_of(request)
+    unpack = partial(unpack_images, request.headers, batch=batch, limit=service.pipeline.max_images)
+    return await service.answer(request, unpack, partial=batch)

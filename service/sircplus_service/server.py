@@ -1,0 +1,119 @@
+"""Running the application under uvicorn, in one process or several."""
+
+import errno
+import logging
+import os
+import signal
+import socket
+import sys
+import tempfile
+from dataclasses import dataclass
+
+import uvicorn
+from fastapi import FastAPI
+from prometheus_client import multiprocess
+from uvicorn.config import STARTUP_FAILURE
+from uvicorn.supervisors import Multiprocess
+
+from sircplus.bundle.reading import Bundle
+from sircplus.errors import SircplusError, UsageError
+from sircplus.runtime.hardware import Hardware, claim_process
+from sircplus_service.app import create_app
+from sircplus_service.logs import configure_logging
+from sircplus_service.metrics import MULTIPROCESS_VARIABLE
+from sircplus_service.service import Service
+from sircplus_service.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+# Longer than a load balancer's usual 60, so that it never reuses a connection as we close it.
+_KEEP_ALIVE_SECONDS = 75
+
+
+def serve(settings: Settings) -> None:
+    """Serve until SIGTERM or SIGINT, then finish the requests in flight."""
+    configure_logging(settings.log_level)
+    if hasattr(signal, "SIGHUP"):
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # workers inherit this until they are ready
+    with _bind(settings.host, settings.port) as listener:
+        host = f"[{settings.host}]" if ":" in settings.host else settings.host
+        url = f"http://{host}:{listener.getsockname()[1]}"
+        if settings.workers == 1:
+            config = _config(settings, _build(settings))
+            logger.info("Serving", extra={"url": url})
+            uvicorn.Server(config).run([listener])
+            return
+        Bundle.open(settings.bundle)  # so that a mistake is reported once, not by every worker
+        with tempfile.TemporaryDirectory(prefix="sircplus-metrics-") as folder:
+            os.environ[MULTIPROCESS_VARIABLE] = folder
+            logger.info("Serving", extra={"url": url, "workers": settings.workers})
+            supervisor = _Supervisor(_config(settings, _WorkerFactory(settings)), [listener])
+            supervisor.run()
+        if any(process.exitcode == STARTUP_FAILURE for process in supervisor.processes):
+            raise SircplusError("A worker could not start. The log above has the cause.")
+
+
+def _build(settings: Settings) -> FastAPI:
+    claim_process()
+    service = Service(settings, Hardware.detect(settings.device, settings.worker_threads))
+    if hasattr(signal, "SIGHUP"):
+        signal.signal(signal.SIGHUP, lambda *_: service.deployment.request_reload())
+    return create_app(service)
+
+
+@dataclass(frozen=True)
+class _WorkerFactory:
+    settings: Settings
+
+    def __call__(self) -> FastAPI:
+        configure_logging(self.settings.log_level)
+        try:
+            return _build(self.settings)
+        except SircplusError as error:
+            logger.error("%s", error)
+            sys.exit(STARTUP_FAILURE)
+
+
+class _Supervisor(Multiprocess):
+    def handle_hup(self) -> None:
+        """uvicorn would restart the workers; each checks and swaps the bundle itself instead."""
+        for process in self.processes:
+            if process.pid:
+                os.kill(process.pid, signal.SIGHUP)
+
+    def keep_subprocess_alive(self) -> None:
+        before = {process.pid for process in self.processes}
+        super().keep_subprocess_alive()
+        for pid in before - {process.pid for process in self.processes}:
+            multiprocess.mark_process_dead(pid)
+
+
+def _config(settings: Settings, app: FastAPI | _WorkerFactory) -> uvicorn.Config:
+    return uvicorn.Config(
+        app,
+        factory=isinstance(app, _WorkerFactory),
+        workers=settings.workers,
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        ws="none",
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=int(settings.request_timeout) + 5,
+        timeout_worker_healthcheck=60,
+    )
+
+
+def _bind(host: str, port: int) -> socket.socket:
+    """Before the bundle loads, so that a port in use is reported at once."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise UsageError(
+                f"Port {port} is in use. Stop what uses it, or choose another: --port {port + 1}"
+            ) from error
+        raise UsageError(
+            f"Cannot listen on {host}:{port}: {error}. Check --host and --port."
+        ) from error

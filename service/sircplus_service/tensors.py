@@ -1,0 +1,143 @@
+"""The Open Inference Protocol's messages, with the binary tensor extension."""
+
+import json
+import math
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel, NonNegativeInt
+
+from sircplus.errors import UsageError
+from sircplus.prediction import Prediction
+from sircplus_service.pipeline import Upload
+from sircplus_service.uploads import from_base64, parse_json
+
+HEADER_LENGTH = "Inference-Header-Content-Length"
+INPUT_NAME = "image"
+
+_LENGTH = struct.Struct("<I")
+_PACKED_AS = {"FP64": "d", "INT64": "q", "BOOL": "?"}
+
+
+class Output(NamedTuple):
+    datatype: str
+    read: Callable[[Prediction], Any]
+
+
+OUTPUTS = {
+    "label": Output("BYTES", lambda answer: answer.prediction.label),
+    "confidence": Output("FP64", lambda answer: answer.confidence),
+    "decision": Output("BYTES", lambda answer: answer.decision),
+    "accepted": Output("BOOL", lambda answer: answer.accepted),
+    "reason": Output("BYTES", lambda answer: answer.reason or ""),
+    "class_index": Output("INT64", lambda answer: answer.prediction.class_index),
+    "probability": Output("FP64", lambda answer: answer.prediction.probability),
+    "threshold": Output("FP64", lambda answer: answer.threshold),
+    "percentile": Output("FP64", lambda answer: answer.percentile),
+    "stage": Output("INT64", lambda answer: answer.stage),
+    "bundle_id": Output("BYTES", lambda answer: answer.bundle_id),
+}
+
+
+class TensorParameters(BaseModel):
+    binary_data_size: NonNegativeInt | None = None
+    binary_data: bool | None = None
+    binary_data_output: bool = False
+
+
+class InputTensor(BaseModel):
+    name: str
+    shape: list[NonNegativeInt]
+    datatype: str
+    parameters: TensorParameters | None = None
+    data: list[str] | list[list[str]] | None = None
+
+
+class RequestedOutput(BaseModel):
+    name: str
+    parameters: TensorParameters | None = None
+
+
+class InferenceRequest(BaseModel):
+    id: str | None = None
+    parameters: TensorParameters | None = None
+    inputs: list[InputTensor]
+    outputs: list[RequestedOutput] | None = None
+
+
+def parse_request(body: bytes, header_length: str | None) -> tuple[InferenceRequest, bytes]:
+    """The JSON part, checked, and the binary part that follows it."""
+    length = len(body)
+    if header_length is not None:
+        if not (
+            header_length.isdecimal() and len(header_length) < 20 and int(header_length) <= length
+        ):
+            raise UsageError(f"{HEADER_LENGTH} must be the length of the body's JSON part.")
+        length = int(header_length)
+    request = parse_json(InferenceRequest, body[:length])
+    if [(given.name, given.datatype) for given in request.inputs] != [(INPUT_NAME, "BYTES")]:
+        raise UsageError(f"The model takes one input: `{INPUT_NAME}`, of BYTES, with image files.")
+    if any(output.name not in OUTPUTS for output in request.outputs or ()):
+        raise UsageError(f"Unknown output. The outputs are: {', '.join(OUTPUTS)}.")
+    if len(request.inputs[0].shape) > 2 or len(request.outputs or ()) > len(OUTPUTS):
+        raise UsageError("The input's shape must be [N] or [N, 1], and each output is named once.")
+    return request, body[length:]
+
+
+def image_count(request: InferenceRequest) -> int:
+    return math.prod(request.inputs[0].shape)
+
+
+def read_images(request: InferenceRequest, binary: bytes) -> list[Upload]:
+    """Binary elements are the files themselves. JSON can only carry them as base64."""
+    tensor, count = request.inputs[0], image_count(request)
+    elements: Iterator[Upload]
+    if tensor.parameters and tensor.parameters.binary_data_size is not None:
+        if tensor.parameters.binary_data_size != len(binary):
+            raise UsageError("binary_data_size is not the size of the body's binary part.")
+        elements = _split(binary)
+    else:
+        rows = ([row] if isinstance(row, str) else row for row in tensor.data or ())
+        elements = (from_base64(text) for row in rows for text in row)
+    images = list(islice(elements, count + 1))
+    if not images or len(images) != count:
+        raise UsageError(f"The shape {tensor.shape} must match the number of images, at least one.")
+    return images
+
+
+def build_response(
+    request: InferenceRequest, answers: Sequence[Prediction], head: dict[str, str]
+) -> tuple[bytes, bytes]:
+    """The JSON part and the binary part."""
+    all_binary = bool(request.parameters and request.parameters.binary_data_output)
+    outputs, blobs = [], []
+    for wanted in request.outputs or [RequestedOutput(name=name) for name in OUTPUTS]:
+        datatype, read = OUTPUTS[wanted.name]
+        values = list(map(read, answers))
+        output: dict[str, Any] = {"name": wanted.name, "datatype": datatype, "shape": [len(values)]}
+        binary = wanted.parameters.binary_data if wanted.parameters else None
+        if all_binary if binary is None else binary:
+            blobs.append(_pack(datatype, values))
+            output["parameters"] = {"binary_data_size": len(blobs[-1])}
+        else:
+            output["data"] = values
+        outputs.append(output)
+    return json.dumps(head | {"outputs": outputs}).encode(), b"".join(blobs)
+
+
+def _split(binary: bytes) -> Iterator[bytes]:
+    end = 0
+    while end < len(binary):
+        start = end + _LENGTH.size
+        end = start + int.from_bytes(binary[end:start], "little")
+        if end > len(binary):
+            raise UsageError("A BYTES element runs past the end of the body.")
+        yield binary[start:end]
+
+
+def _pack(datatype: str, values: list[Any]) -> bytes:
+    if datatype == "BYTES":
+        return b"".join(_LENGTH.pack(len(text)) + text for text in map(str.encode, values))
+    return struct.pack(f"<{len(values)}{_PACKED_AS[datatype]}", *values)
