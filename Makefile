@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: install demo test test-gpu lint
+
+install: .venv/.installed
+
+demo: .venv/.installed
+	$(BIN)/sircplus demo
+
+test: .venv/.installed-dev
+	$(BIN)/pytest $(PYTEST_ARGS)
+
+test-gpu: .venv/.installed-dev
+	$(BIN)/pip install --quiet --editable '.[cuda]'
+	$(BIN)/pytest -m gpu --gpu
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("sircplus needs Python 3.11 or newer: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --editable '.[torch]'
+	touch $@
+
+.venv/.installed-dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --editable '.[torch,ray,dev]'
+	touch $@ .venv/.installed

@@ -1,0 +1,1 @@
+"""The `sircplus` command. Heavy imports happen inside the commands, so `--help` is quick."""

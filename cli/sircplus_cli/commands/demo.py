@@ -1,0 +1,35 @@
+"""`sircplus demo`"""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sircplus_cli.options import option
+
+EXAMPLE = "sircplus demo"
+
+
+def demo(
+    folder: Annotated[
+        Path | None, option("Where its images and bundle go. Default: the user's cache.")
+    ] = None,
+    port: Annotated[int | None, option("Default: 8080, or a free one if that is in use.")] = None,
+    serve: Annotated[bool, typer.Option(help="Start the service, or only write the files.")] = True,
+) -> None:
+    """Train a small CNN on digits, calibrate it, serve it and try it.
+
+    On a terminal it then keeps serving until Ctrl-C.
+    """
+    from sircplus.errors import needs_extra
+    from sircplus_calibration.features.cache import default_folder
+    from sircplus_cli.summary import print_summary
+    from sircplus_cli.tour import give_tour
+
+    with needs_extra("torch", "The demo"):
+        from sircplus_calibration.demo.model import prepare
+    folder = folder or default_folder() / "demo"
+    print_summary(prepare(folder), folder / "bundle")
+    if serve:
+        give_tour(folder, port, keep_serving=sys.stdin.isatty() and sys.stdout.isatty())

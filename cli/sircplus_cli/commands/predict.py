@@ -1,0 +1,45 @@
+"""`sircplus predict`"""
+
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from sircplus_cli import options
+
+EXAMPLE = "sircplus predict bundle photos/ --format csv > answers.csv"
+
+
+def predict(
+    bundle: options.BundleArgument,
+    paths: Annotated[
+        list[Path], typer.Argument(metavar="PATH...", help="Image files and folders.")
+    ],
+    output_format: Annotated[
+        Literal["table", "jsonl", "csv"], typer.Option("--format", help="One row for each image.")
+    ] = "table",
+    device: options.DeviceOption = "auto",
+    precision: options.ServedPrecision = "auto",
+    ray_address: options.RayAddress = None,
+) -> None:
+    """Classify files and folders. Exits with 1 if any image could not be answered."""
+    from sircplus.bundle.reading import Bundle
+    from sircplus.errors import SircplusError, UsageError
+    from sircplus_calibration.batch_prediction import predict_files
+    from sircplus_calibration.workers import open_workers
+    from sircplus_cli.answers import WRITERS
+
+    opened, write, tally = Bundle.open(bundle), WRITERS[output_format], Counter[str]()
+    with open_workers(device, ray_address) as workers:
+        for path, outcome in predict_files(opened, paths, workers, precision):
+            write(str(path), outcome, not tally)
+            tally["failed" if isinstance(outcome, SircplusError) else outcome.decision] += 1
+    if not tally:
+        raise UsageError(f"There are no images in {', '.join(map(str, paths))}.")
+    typer.echo(
+        f"{tally['accept']:,} accepted, {tally['reject']:,} rejected, {tally['failed']:,} failed",
+        err=True,
+    )
+    if tally["failed"]:
+        raise typer.Exit(1)

@@ -1,0 +1,103 @@
+"""What a bundle holds and promises, for the terminal."""
+
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+
+from rich import box
+from rich.table import Table
+
+from sircplus.bundle.manifest import REPORT_FILE, Manifest, OperatingPoint, Rate
+from sircplus.bundle.reading import Bundle
+from sircplus.bundle.stored_scores import StoredScores
+from sircplus.decision import Decisions, decide
+from sircplus_cli.terminal import printable, result_console
+
+
+def print_summary(bundle: Bundle, path: Path, *, written: bool = False) -> None:
+    manifest, console = bundle.manifest, result_console()
+    console.print(f"Bundle {manifest.id}", style="bold")
+    console.print(_facts(manifest))
+    console.print(_figures(bundle))
+    for note in manifest.provenance.notes:
+        console.print(f"Note: {printable(note)}", soft_wrap=True)
+    console.print(printable(f"Report: {path / REPORT_FILE}"), soft_wrap=True)
+    if written:
+        console.print(printable(f"Next: sircplus serve {shlex.quote(str(path))}"), soft_wrap=True)
+
+
+def _facts(manifest: Manifest) -> Table:
+    given, counts = manifest.preprocessing, manifest.counts
+    images = [f"{counts.validation:,} validation", f"{counts.training:,} training"]
+    images += [f"{counts.outliers:,} outliers"] * bool(counts.outliers)
+    images += [f"{counts.unreadable:,} unreadable"] * bool(counts.unreadable)
+    more = ", …" if len(manifest.classes) > 4 else ""
+    facts = {
+        "Model": ", then ".join(stage.model for stage in manifest.stages),
+        "Classes": f"{len(manifest.classes):,}: {', '.join(manifest.classes[:4])}{more}",
+        "Input": f"{given.size[0]}×{given.size[1]}, "
+        f"{given.fit} from {given.resize[0]}×{given.resize[1]}, "
+        f"{given.interpolation}; mean {_levels(given.mean)}; std {_levels(given.std)}",
+        "Images": f"{', '.join(images)}; a bank of {counts.bank:,}",
+        "Target": str(manifest.target),
+    }
+    table = Table.grid(padding=(0, 2))
+    for name, fact in facts.items():
+        table.add_row(name, printable(fact))
+    return table
+
+
+def _figures(bundle: Bundle) -> Table:
+    manifest = bundle.manifest
+    exact = _decisions(bundle, manifest.operating_points["fp32"])
+
+    def changed(point: OperatingPoint) -> str | None:
+        if len(manifest.operating_points) == 1:
+            return None
+        return f"{(_decisions(bundle, point).accepted != exact.accepted).mean():.1%}"
+
+    def milliseconds(point: OperatingPoint) -> str:
+        times = [
+            manifest.provenance.milliseconds_per_image[v.graph] for v in manifest.variants(point)
+        ]
+        return f"{point.mean_time(times):.2f} ms"
+
+    def error_before(point: OperatingPoint) -> str | None:
+        right = point.expected.accuracy
+        if right is None:
+            return None
+        return _rate(Rate(value=1 - right.value, low=1 - right.high, high=1 - right.low))
+
+    rows: dict[str, Callable[[OperatingPoint], str | None]] = {
+        "Score": lambda point: str(manifest.variants(point)[-1].recipe),
+        "Accuracy": lambda point: _rate(point.expected.accuracy),
+        "Threshold": lambda point: f"{point.threshold:.4g}",
+        "Expected rejection rate": lambda point: _rate(point.expected.rejection_rate),
+        "Error rate before rejection": error_before,
+        "Error rate after rejection": lambda point: _rate(point.expected.accepted_error),
+        "Correct images accepted": lambda point: _rate(point.expected.recall),
+        "Answered by the fast model": lambda point: _rate(point.expected.early_exit_rate),
+        "Decisions that differ from fp32": changed,
+        "Network time per image": milliseconds,
+    }
+    table = Table(
+        "On the validation images (95% interval)", *manifest.operating_points, box=box.SIMPLE
+    )
+    for name, figure in rows.items():
+        if any(cells := list(map(figure, manifest.operating_points.values()))):
+            table.add_row(name, *cells)
+    return table
+
+
+def _decisions(bundle: Bundle, point: OperatingPoint) -> Decisions:
+    variants = bundle.manifest.variants(point)
+    columns = [StoredScores.unpack(bundle.tensors(v.scores)).validation for v in variants]
+    return decide(columns, point.threshold, point.exit_confidence)
+
+
+def _rate(rate: Rate | None) -> str | None:
+    return f"{rate.value:.1%} ({100 * rate.low:.1f}–{100 * rate.high:.1f})" if rate else None
+
+
+def _levels(values: tuple[float, ...]) -> str:
+    return ",".join(f"{value:.4g}" for value in values)
