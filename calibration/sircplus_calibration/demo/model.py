@@ -31,8 +31,6 @@ class DigitNet(nn.Sequential):
         )
 
 
-# Steps this small are slower on several threads, and far slower on a busy machine.
-@threadpool_limits.wrap(limits=1, user_api="openmp")
 def train(folder: Path) -> DigitNet:
     paths = sorted(folder.glob("*/*.png"))
     pixels = np.stack([np.asarray(Image.open(path)) for path in paths])[:, None]
@@ -42,12 +40,14 @@ def train(folder: Path) -> DigitNet:
     network = DigitNet()
     optimizer = torch.optim.AdamW(network.parameters(), lr=0.003)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, _EPOCHS)
-    for _ in range(_EPOCHS):
-        for batch in torch.randperm(len(paths)).split(_BATCH):
-            optimizer.zero_grad()
-            nn.functional.cross_entropy(network(images[batch]), labels[batch]).backward()
-            optimizer.step()
-        schedule.step()
+    # Steps this small are slower on several threads, and far slower on a busy machine.
+    with threadpool_limits(1, user_api="openmp"):
+        for _ in range(_EPOCHS):
+            for batch in torch.randperm(len(paths)).split(_BATCH):
+                optimizer.zero_grad()
+                nn.functional.cross_entropy(network(images[batch]), labels[batch]).backward()
+                optimizer.step()
+            schedule.step()
     return network.eval()
 
 
