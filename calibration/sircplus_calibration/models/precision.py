@@ -15,8 +15,10 @@ from sircplus.bundle.manifest import Precision
 from sircplus.runtime.engine import PIXELS, Engine
 from sircplus.runtime.hardware import Hardware
 from sircplus_calibration.models.network import Network
+from sircplus_calibration.models.weight_rounding import round_convolutions
 
 _QUANTIZED = ["Conv", "Gemm", "MatMul", "Add", "Relu", "Clip", "MaxPool", "AveragePool", "Concat"]
+_MEAN_IMAGES = 32
 _REDUCTIONS = ["ReduceMean", "ReduceSum", "ReduceL2", "GlobalAveragePool", "Softmax", "Resize"]
 
 
@@ -49,9 +51,11 @@ class _Samples:
 def _int8(network: Network, samples: Array) -> bytes:
     from onnxruntime import quantization
 
+    model = onnx.load_from_string(network.graph)
+    round_convolutions(model, samples[:_MEAN_IMAGES], network.exact_nodes)
     with tempfile.TemporaryDirectory() as folder:
         source, result = Path(folder, "fp32.onnx"), Path(folder, "int8.onnx")
-        source.write_bytes(network.graph)
+        onnx.save(model, source)
         quantization.quantize_static(
             source,
             result,
