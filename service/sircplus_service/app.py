@@ -5,12 +5,13 @@ from contextlib import asynccontextmanager
 from importlib.metadata import version
 
 from fastapi import Depends, FastAPI, Request, Response
+from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 
 from sircplus_service.auth import ApiKeys
 from sircplus_service.errors import MethodNotAllowedError, NotFoundError
 from sircplus_service.middleware import RequestMiddleware, error_response
-from sircplus_service.routes import open_inference, operations, predict
+from sircplus_service.routes import open_inference, operations, page, predict
 from sircplus_service.service import Service
 
 
@@ -20,7 +21,7 @@ def create_app(service: Service) -> FastAPI:
         async with service.running():
             yield
 
-    app = FastAPI(
+    app = FastAPIOffline(  # /docs loads nothing from a CDN
         title="sircplus",
         summary="Image classification that knows when not to answer.",
         version=version("sircplus"),
@@ -37,6 +38,7 @@ def create_app(service: Service) -> FastAPI:
     app.include_router(operations.router)
     app.include_router(open_inference.health_router)
     app.include_router(open_inference.router, dependencies=guarded)
+    app.include_router(page.create_router(service.settings.samples))
     return app
 
 

@@ -35,6 +35,12 @@ class Metrics:
         self._classes = self._counter("predictions", "Answers, by predicted class.", "label")
         self._errors = self._counter("errors", "Failed requests and batch items.", "code")
         self._requests = self._counter("requests", "Prediction requests.", "route", "status")
+        self._expected_rejections = self._counter(
+            "expected_rejections",
+            "Each answer adds the ends of its bundle's expected band, so bands add up like counts.",
+            "kind",
+            "bound",
+        )
         self.reloads = self._counter("reloads", "Attempts to load a new bundle.", "result")
         self.review = self._counter("review_images", "Images sampled for review.", "result")
 
@@ -73,6 +79,7 @@ class Metrics:
         )
         self._served: list[Gauge] = []
         self._class_labels: set[str] = set()
+        self._band: list[tuple[Counter, float]] = []
         self._start_at_zero()
 
     def render(self) -> bytes:
@@ -102,6 +109,12 @@ class Metrics:
         self._gpu_missing.set(hardware.gpu_problem is not None)
         for (rate, bound), gauge in self._expected.items():
             gauge.set(getattr(getattr(point.expected, rate), bound))
+        rates = {"all": point.expected.rejection_rate, "unfamiliar": point.expected.unfamiliar_rate}
+        self._band = [
+            (self._expected_rejections.labels(kind, bound), getattr(rate, bound))
+            for kind, rate in rates.items()
+            for bound in ("low", "high")
+        ]
         for stage, rankings in enumerate(classifier.percentiles.scores):
             self._stages.labels(stage)
             for name in ("confidence", *rankings):
@@ -109,6 +122,8 @@ class Metrics:
 
     def answered(self, answer: Prediction) -> None:
         self._decisions.labels(answer.decision, answer.reason or "none").inc()
+        for counter, share in self._band:
+            counter.inc(share)
         self._stages.labels(answer.stage).inc()
         label = answer.prediction.label
         self._classes.labels(label if label in self._class_labels else OTHER_CLASSES).inc()
@@ -139,6 +154,8 @@ class Metrics:
             self._seconds.labels(step)
         for result in ("success", "failure"):
             self.reloads.labels(result)
+        for result in ("stored", "full", "behind", "failed"):
+            self.review.labels(result)
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return Counter(f"sircplus_{name}", meaning, labels, registry=self._registry)

@@ -2,9 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 
 from sircplus.classifier import Outcome, SelectiveClassifier
 from sircplus.errors import ImageTooLargeError, SircplusError
@@ -53,16 +53,17 @@ class Pipeline:
                 "(max-batch-images, and at most max-queue)."
             )
 
-    async def run(
+    @contextmanager
+    def working_on(
         self, classifier: SelectiveClassifier, uploads: Sequence[Upload]
-    ) -> list[Outcome]:
-        """When this is cancelled, whatever has not started yet is dropped."""
+    ) -> Iterator[list[asyncio.Future[Outcome]]]:
+        """A future for each image. Whatever has not started when the block is left is dropped."""
         self.check_count(len(uploads))
         self.queue.take(len(uploads))
         self._metrics.queue.set(self.queue.used)
         futures = [self._start(classifier, upload) for upload in uploads]
         try:
-            return [await future for future in futures]
+            yield futures
         finally:
             for future in futures:
                 future.cancel()

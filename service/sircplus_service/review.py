@@ -70,7 +70,7 @@ class ReviewFolder:
         while sample := self._samples.get():
             try:
                 result = "stored" if self._store(*sample) else "full"
-            except (OSError, ValueError) as error:
+            except OSError as error:
                 logger.warning("Cannot write to the review folder: %s", error)
                 result = "failed"
             self._metrics.review.labels(result).inc()
@@ -93,7 +93,10 @@ class ReviewFolder:
 
     def _claim(self, size: int) -> bool:
         with self._lock:
-            total = int(self._total.read_text() or 0) if self._total.exists() else self._count()
+            try:
+                total = int(self._total.read_text())
+            except (FileNotFoundError, ValueError):  # removed, or cut short by a full disk
+                total = self._count()
             if (
                 total + size > self._capacity
                 and time.monotonic() > self._counted_at + _RECOUNT_SECONDS

@@ -7,7 +7,11 @@ import signal
 import socket
 import sys
 import tempfile
+import threading
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import uvicorn
 from fastapi import FastAPI
@@ -19,6 +23,7 @@ from sircplus.bundle.reading import Bundle
 from sircplus.errors import SircplusError, UsageError
 from sircplus.runtime.hardware import Hardware, claim_process
 from sircplus_service.app import create_app
+from sircplus_service.connection import Connection
 from sircplus_service.logs import configure_logging
 from sircplus_service.metrics import MULTIPROCESS_VARIABLE
 from sircplus_service.service import Service
@@ -28,20 +33,24 @@ logger = logging.getLogger(__name__)
 
 # Longer than a load balancer's usual 60, so that it never reuses a connection as we close it.
 _KEEP_ALIVE_SECONDS = 75
+_WORKER_SECONDS = 60
 
 
 def serve(settings: Settings) -> None:
     """Serve until SIGTERM or SIGINT, then finish the requests in flight."""
     configure_logging(settings.log_level)
-    if hasattr(signal, "SIGHUP"):
-        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # workers inherit this until they are ready
+    _on_hangup(lambda: None)
     with _bind(settings.host, settings.port) as listener:
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         url = f"http://{host}:{listener.getsockname()[1]}"
         if settings.workers == 1:
-            config = _config(settings, _build(settings))
+            server = uvicorn.Server(_config(settings, _build(settings)))
+            # uvicorn ends by passing the signal on to the earlier handler: the default would make
+            # a clean stop look like a crash.
+            for stop in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(stop, lambda *_: setattr(server, "should_exit", True))
             logger.info("Serving", extra={"url": url})
-            uvicorn.Server(config).run([listener])
+            server.run([listener])
             return
         Bundle.open(settings.bundle)  # so that a mistake is reported once, not by every worker
         with tempfile.TemporaryDirectory(prefix="sircplus-metrics-") as folder:
@@ -55,10 +64,18 @@ def serve(settings: Settings) -> None:
 
 def _build(settings: Settings) -> FastAPI:
     claim_process()
+    asked_while_loading = threading.Event()
+    _on_hangup(asked_while_loading.set)
     service = Service(settings, Hardware.detect(settings.device, settings.worker_threads))
-    if hasattr(signal, "SIGHUP"):
-        signal.signal(signal.SIGHUP, lambda *_: service.deployment.request_reload())
+    _on_hangup(service.deployment.request_reload)
+    if asked_while_loading.is_set():
+        service.deployment.request_reload()
     return create_app(service)
+
+
+def _on_hangup(action: Callable[[], None]) -> None:
+    if hasattr(signal, "SIGHUP"):
+        signal.signal(signal.SIGHUP, lambda *_: action())
 
 
 @dataclass(frozen=True)
@@ -78,8 +95,14 @@ class _Supervisor(Multiprocess):
     def handle_hup(self) -> None:
         """uvicorn would restart the workers; each checks and swaps the bundle itself instead."""
         for process in self.processes:
-            if process.pid:
+            # The signal would kill a worker that is still starting.
+            if process.wait_until_ready(_WORKER_SECONDS, self.should_exit) and process.pid:
                 os.kill(process.pid, signal.SIGHUP)
+
+    def terminate_all(self) -> None:
+        for listener in self.sockets:
+            listener.close()  # else new clients would wait in its backlog, never to be answered
+        super().terminate_all()
 
     def keep_subprocess_alive(self) -> None:
         before = {process.pid for process in self.processes}
@@ -89,8 +112,10 @@ class _Supervisor(Multiprocess):
 
 
 def _config(settings: Settings, app: FastAPI | _WorkerFactory) -> uvicorn.Config:
+    connection: Any = partial(Connection, head_timeout=settings.request_timeout)
     return uvicorn.Config(
         app,
+        http=connection,
         factory=isinstance(app, _WorkerFactory),
         workers=settings.workers,
         log_config=None,
@@ -100,7 +125,7 @@ def _config(settings: Settings, app: FastAPI | _WorkerFactory) -> uvicorn.Config
         ws="none",
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=int(settings.request_timeout) + 5,
-        timeout_worker_healthcheck=60,
+        timeout_worker_healthcheck=_WORKER_SECONDS,
     )
 
 

@@ -3,13 +3,14 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import ExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import ExitStack, asynccontextmanager
 
 from starlette.requests import ClientDisconnect, Request
 
 from sircplus.classifier import Outcome
-from sircplus.errors import SircplusError
+from sircplus.errors import SircplusError, UsageError
+from sircplus.images.decoding import format_of
 from sircplus.prediction import Prediction
 from sircplus.runtime.hardware import Hardware
 from sircplus_service.budget import Budget
@@ -28,9 +29,11 @@ from sircplus_service.settings import MEGABYTE, Settings
 
 logger = logging.getLogger(__name__)
 
-Unpack = Callable[[bytes], Awaitable[Sequence[Upload]]]
+Unpack = Callable[[bytes], Sequence[Upload]]
 
 _RECHECK_SECONDS = 2
+# Up to this size, unpacking a body on the event loop takes about a millisecond.
+_INLINE_BYTES = 256 * 1024
 
 
 class Service:
@@ -75,10 +78,10 @@ class Service:
         started, uploads = time.perf_counter(), None
         try:
             with ExitStack() as held:
-                async with asyncio.timeout(self.settings.request_timeout) as deadline:
-                    uploads = await unpack(await self._read_body(request, held))
+                async with asyncio.timeout(self.settings.request_timeout):
+                    uploads = await _unpacked(unpack, await self._read_body(request, held))
                     self.metrics.time("read", time.perf_counter() - started)
-                    outcomes = await self._while_connected(request, deadline, uploads)
+                    outcomes = await self._while_connected(request, uploads)
         except ClientDisconnect as error:
             raise DisconnectedError("The client left before its answer.") from error
         except TimeoutError as error:
@@ -98,6 +101,8 @@ class Service:
 
     async def _read_body(self, request: Request, held: ExitStack) -> bytes:
         """Counts the bytes as they come, so a stalled client holds only what it has sent."""
+        if request.headers.get("content-encoding", "identity") != "identity":
+            raise UsageError("Send the body without a Content-Encoding: images are compressed.")
         self._check_body_size(int(request.headers.get("content-length", 0)))
         chunks, size = [], 0
         held.callback(lambda: self._upload_memory.give_back(size))
@@ -110,27 +115,24 @@ class Service:
 
     def _check_body_size(self, size: int) -> None:
         if size > self._max_body:
+            name = "body" if self.settings.max_body_mb <= self.settings.max_upload_mb else "upload"
             raise BodyTooLargeError(
-                f"The body is over the limit (max-body-mb) of {self._max_body / MEGABYTE:g} MB."
+                f"The body is over the limit (max-{name}-mb) of {self._max_body / MEGABYTE:g} MB."
             )
 
-    async def _while_connected(
-        self, request: Request, deadline: asyncio.Timeout, uploads: Sequence[Upload]
-    ) -> list[Outcome]:
-        async def give_up_on_disconnect() -> None:
-            await request.receive()  # after the body, the only message left is the disconnect
-            with suppress(RuntimeError):  # the deadline has just passed by itself
-                deadline.reschedule(0)
-
-        watcher = asyncio.create_task(give_up_on_disconnect())
-        try:
-            return await self.pipeline.run(self.deployment.classifier, uploads)
-        except asyncio.CancelledError:
-            if watcher.done():
-                raise ClientDisconnect from None
-            raise
-        finally:
-            watcher.cancel()
+    async def _while_connected(self, request: Request, uploads: Sequence[Upload]) -> list[Outcome]:
+        with self.pipeline.working_on(self.deployment.classifier, uploads) as futures:
+            # After the body, the only message left to receive is the disconnect.
+            left = asyncio.ensure_future(request.receive())
+            try:
+                for future in futures:
+                    if not future.done():
+                        await asyncio.wait((future, left), return_when=asyncio.FIRST_COMPLETED)
+                    if left.done():
+                        raise ClientDisconnect
+            finally:
+                left.cancel()
+            return [future.result() for future in futures]
 
     def _record(self, request: Request, uploads: Sequence[Upload], outcomes: list[Outcome]) -> None:
         answers = []
@@ -158,6 +160,12 @@ class Service:
                     logger.error("The engine fails on the probes too: %s", error)
                     batcher.failures_in_a_row += 1
             self.metrics.engine_down.set(self.pipeline.is_down)
+
+
+async def _unpacked(unpack: Unpack, body: bytes) -> Sequence[Upload]:
+    if len(body) <= _INLINE_BYTES or format_of(body):  # a bare image needs no unpacking
+        return unpack(body)
+    return await asyncio.to_thread(unpack, body)
 
 
 def _log_fields(answers: list[Prediction]) -> dict[str, object]:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field, SecretStr, field_validator
+from pydantic import DirectoryPath, Field, SecretStr, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from sircplus.classifier import PrecisionChoice
@@ -16,7 +16,9 @@ MEGABYTE = 1 << 20
 class Settings(BaseSettings):
     """Limits apply to each worker process."""
 
-    model_config = SettingsConfigDict(env_prefix="SIRCPLUS_", env_ignore_empty=True, frozen=True)
+    model_config = SettingsConfigDict(
+        env_prefix="SIRCPLUS_", env_ignore_empty=True, frozen=True, allow_inf_nan=False
+    )
 
     bundle: Path
     host: str = "127.0.0.1"
@@ -27,7 +29,7 @@ class Settings(BaseSettings):
     threads: int | None = Field(None, ge=1)
     api_keys: Annotated[tuple[SecretStr, ...], NoDecode] = ()
     log_level: Literal["debug", "info", "warning", "error"] = "info"
-    samples: Path | None = None
+    samples: DirectoryPath | None = None
     reload_interval: float = Field(1.0, ge=0)
 
     max_body_mb: float = Field(200, gt=0)

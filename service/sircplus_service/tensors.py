@@ -67,7 +67,22 @@ class InferenceRequest(BaseModel):
     outputs: list[RequestedOutput] | None = None
 
 
-def parse_request(body: bytes, header_length: str | None) -> tuple[InferenceRequest, bytes]:
+def request_schema() -> dict[str, Any]:
+    """With its parts written in place, since OpenAPI would look for them at the document's root."""
+    schema = InferenceRequest.model_json_schema()
+    parts = schema.pop("$defs")
+
+    def in_place(node: dict[str, Any]) -> Any:
+        if "$ref" not in node:
+            return node
+        return json.loads(json.dumps(parts[node["$ref"].rpartition("/")[2]]), object_hook=in_place)
+
+    return dict(json.loads(json.dumps(schema), object_hook=in_place))
+
+
+def parse_request(
+    body: bytes, header_length: str | None, limit: int
+) -> tuple[InferenceRequest, memoryview]:
     """The JSON part, checked, and the binary part that follows it."""
     length = len(body)
     if header_length is not None:
@@ -76,21 +91,21 @@ def parse_request(body: bytes, header_length: str | None) -> tuple[InferenceRequ
         ):
             raise UsageError(f"{HEADER_LENGTH} must be the length of the body's JSON part.")
         length = int(header_length)
-    request = parse_json(InferenceRequest, body[:length])
+    request = parse_json(InferenceRequest, body[:length], limit)
     if [(given.name, given.datatype) for given in request.inputs] != [(INPUT_NAME, "BYTES")]:
         raise UsageError(f"The model takes one input: `{INPUT_NAME}`, of BYTES, with image files.")
     if any(output.name not in OUTPUTS for output in request.outputs or ()):
         raise UsageError(f"Unknown output. The outputs are: {', '.join(OUTPUTS)}.")
-    if len(request.inputs[0].shape) > 2 or len(request.outputs or ()) > len(OUTPUTS):
+    if request.inputs[0].shape[1:] not in ([], [1]) or len(request.outputs or ()) > len(OUTPUTS):
         raise UsageError("The input's shape must be [N] or [N, 1], and each output is named once.")
-    return request, body[length:]
+    return request, memoryview(body)[length:]
 
 
 def image_count(request: InferenceRequest) -> int:
     return math.prod(request.inputs[0].shape)
 
 
-def read_images(request: InferenceRequest, binary: bytes) -> list[Upload]:
+def read_images(request: InferenceRequest, binary: memoryview) -> list[Upload]:
     """Binary elements are the files themselves. JSON can only carry them as base64."""
     tensor, count = request.inputs[0], image_count(request)
     elements: Iterator[Upload]
@@ -127,14 +142,14 @@ def build_response(
     return json.dumps(head | {"outputs": outputs}).encode(), b"".join(blobs)
 
 
-def _split(binary: bytes) -> Iterator[bytes]:
+def _split(binary: memoryview) -> Iterator[bytes]:
     end = 0
     while end < len(binary):
         start = end + _LENGTH.size
         end = start + int.from_bytes(binary[end:start], "little")
         if end > len(binary):
             raise UsageError("A BYTES element runs past the end of the body.")
-        yield binary[start:end]
+        yield bytes(binary[start:end])
 
 
 def _pack(datatype: str, values: list[Any]) -> bytes:

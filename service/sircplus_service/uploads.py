@@ -2,23 +2,27 @@
 
 import base64
 import binascii
-import sys
-from collections.abc import AsyncGenerator
+import math
+from collections.abc import Mapping
 from typing import TypeVar
 
 from pydantic import BaseModel, Field, ValidationError
-from starlette.datastructures import Headers, UploadFile
-from starlette.formparsers import MultiPartException, MultiPartParser
+from python_multipart import FormParser
+from python_multipart.multipart import File, parse_options_header
 
 from sircplus.errors import ImageError, UsageError, describe
 from sircplus.images.decoding import format_of
-from sircplus_service.errors import TooManyImagesError
 from sircplus_service.pipeline import Upload
 
 Model = TypeVar("Model", bound=BaseModel)
 
 _BASE64 = "An image file in base64. Line breaks and a `data:` prefix are allowed."
 _URL_SAFE = bytes.maketrans(b"-_", b"+/")
+# A call into C holds the GIL even on another thread, so a large body is worked on in slices.
+_SLICE = 1 << 20
+_MAX_FORM_FIELDS = 1000
+# Parsed, each JSON value takes far more memory than its few bytes in the body.
+_SPARE_JSON_VALUES = 10_000
 
 
 class ImageRequest(BaseModel):
@@ -29,22 +33,24 @@ class BatchRequest(BaseModel):
     images: list[str] = Field(min_length=1, description=_BASE64)
 
 
-class _InMemoryParser(MultiPartParser):
-    spool_max_size = sys.maxsize  # the body is in memory already, and no image may reach the disk
+def unpack_images(
+    headers: Mapping[str, str], body: bytes, *, batch: bool, limit: int
+) -> list[Upload]:
+    """The content decides, since clients often send a Content-Type that they never chose.
 
-
-async def unpack_images(headers: Headers, body: bytes, *, batch: bool, limit: int) -> list[Upload]:
-    """The content decides, since clients often send a Content-Type that they never chose."""
+    Reading stops soon after `limit` images: enough for the caller to see that there are too many.
+    """
     if format_of(body) is None:
         if headers.get("content-type", "").lower().startswith("multipart/form-data"):
-            files = await _from_form(headers, body, limit)
+            files = _from_form(headers["content-type"], body, limit)
             if len(files) > 1 and not batch:
                 raise UsageError("This route takes one image. Send several to /v1/predict/batch.")
             return files
         if body[:64].lstrip(b"\xef\xbb\xbf \t\r\n")[:1] in (b"{", b"["):
             if batch:
-                return list(map(from_base64, parse_json(BatchRequest, body).images[: limit + 1]))
-            return [from_base64(parse_json(ImageRequest, body).image)]
+                texts = parse_json(BatchRequest, body, limit).images
+                return list(map(from_base64, texts[: limit + 1]))
+            return [from_base64(parse_json(ImageRequest, body, limit).image)]
         if batch:
             raise UsageError(
                 'Send the images as multipart files, or as JSON: {"images": [base64]}.'
@@ -52,7 +58,15 @@ async def unpack_images(headers: Headers, body: bytes, *, batch: bool, limit: in
     return [body]
 
 
-def parse_json(model: type[Model], body: bytes) -> Model:
+def parse_json(model: type[Model], body: bytes, images: int) -> Model:
+    """`images` is how many a request may hold; each may bring a second comma in its prefix."""
+    most = 2 * images + _SPARE_JSON_VALUES
+    commas = (body.count(b",", start, start + _SLICE) for start in range(0, len(body), _SLICE))
+    if sum(commas) > most:
+        raise UsageError(
+            f"The JSON has more than {most:,} values. Send each image as its file in base64, not "
+            f"as numbers, and at most {images} (max-batch-images) at once."
+        )
     try:
         return model.model_validate_json(body.removeprefix(b"\xef\xbb\xbf"))
     except ValidationError as error:
@@ -62,30 +76,48 @@ def parse_json(model: type[Model], body: bytes) -> Model:
 def from_base64(text: str) -> Upload:
     if text[:8].lower().startswith(("http://", "https://")):
         return ImageError("The service does not fetch URLs. Send the image itself, in base64.")
-    if text[:16].lstrip().lower().startswith("data:"):
-        text = text.partition(",")[2]
-    digits = text.encode(errors="replace").translate(_URL_SAFE, b" \t\r\n").rstrip(b"=")
+    first = text.find(",") + 1 if text[:16].lstrip().lower().startswith("data:") else 0
+    parts, digits = [], b""
     try:
-        return base64.b64decode(digits + b"=" * (-len(digits) % 4), validate=True)
+        for start in range(first, len(text), _SLICE):
+            piece = text[start : start + _SLICE].encode(errors="replace")
+            digits += piece.translate(_URL_SAFE, b" \t\r\n")
+            whole = len(digits.rstrip(b"=")) // 4 * 4
+            parts.append(base64.b64decode(digits[:whole], validate=True))
+            digits = digits[whole:][:4]  # at most three digits; the rest is padding
+        digits = digits.rstrip(b"=")
+        parts.append(base64.b64decode(digits + b"=" * (-len(digits) % 4), validate=True))
     except binascii.Error:
         return ImageError("The image is not valid base64.")
+    return b"".join(parts)
 
 
-async def _from_form(headers: Headers, body: bytes, limit: int) -> list[Upload]:
-    async def whole_body() -> AsyncGenerator[bytes, None]:
-        yield body
+def _from_form(content_type: str, body: bytes, limit: int) -> list[Upload]:
+    images: list[Upload] = []
+    ended: list[bool] = []
+
+    def keep(file: File) -> None:
+        file.file_object.seek(0)
+        images.append(file.file_object.read())
 
     try:
-        form = await _InMemoryParser(headers, whole_body(), max_files=limit + 1).parse()
-    except (MultiPartException, ValueError, LookupError) as error:
-        if "Too many files" in str(error):
-            raise TooManyImagesError(
-                f"The request has more than {limit} images, which is the limit (max-batch-images)."
-            ) from None
-        raise UsageError(f"The multipart form cannot be read: {error}") from None
-    files = [value for _, value in form.multi_items() if isinstance(value, UploadFile)]
-    images: list[Upload] = [await file.read() for file in files]
-    await form.close()
+        parser = FormParser(
+            "multipart/form-data",
+            on_field=None,
+            on_file=keep,
+            on_end=lambda: ended.append(True),
+            boundary=parse_options_header(content_type)[1].get(b"boundary"),
+            # No image may reach the disk.
+            config={"MAX_MEMORY_FILE_SIZE": math.inf, "MAX_FIELDS": _MAX_FORM_FIELDS},
+        )
+        for start in range(0, len(body), _SLICE):
+            parser.write(body[start : start + _SLICE])
+            if len(images) > limit:
+                return images
+    except (ValueError, LookupError) as error:
+        raise UsageError(f"The multipart form cannot be read: {str(error)[:200]}") from None
+    if not ended:
+        raise UsageError("The multipart form is incomplete: it has no closing boundary.")
     if not images:
         raise UsageError("The form holds no file. With curl, write -F file=@photo.jpg, with the @.")
     return images

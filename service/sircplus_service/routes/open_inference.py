@@ -22,6 +22,12 @@ _NO_MODEL: dict[int | str, dict[str, Any]] = {
 }
 _MODEL = "/models/{name}"
 _VERSIONED = "/models/{name}/versions/{model_version}"
+_INFERENCE_BODY = {
+    "requestBody": {
+        "required": True,
+        "content": {"application/json": {"schema": tensors.request_schema()}},
+    }
+}
 
 router = APIRouter(prefix="/v2", tags=_TAGS, responses={401: ERRORS[401]})
 health_router = APIRouter(prefix="/v2", tags=_TAGS, responses=ENGINE_DOWN)
@@ -75,7 +81,7 @@ async def model_metadata(request: Request, name: str) -> dict[str, Any]:
     }
 
 
-@router.post(f"{_MODEL}/infer", responses=ERRORS | _NO_MODEL)
+@router.post(f"{_MODEL}/infer", responses=ERRORS | _NO_MODEL, openapi_extra=_INFERENCE_BODY)
 @router.post(f"{_VERSIONED}/infer", include_in_schema=False)
 async def infer(request: Request, name: str) -> Response:
     """Image files in, as the BYTES tensor `image`. A tensor has no room for an error, so one bad
@@ -84,9 +90,10 @@ async def infer(request: Request, name: str) -> Response:
     service = service_of(request)
     message: tensors.InferenceRequest
 
-    async def unpack(body: bytes) -> list[Upload]:
+    def unpack(body: bytes) -> list[Upload]:
         nonlocal message
-        message, binary = tensors.parse_request(body, request.headers.get(tensors.HEADER_LENGTH))
+        length = request.headers.get(tensors.HEADER_LENGTH)
+        message, binary = tensors.parse_request(body, length, service.pipeline.max_images)
         service.pipeline.check_count(tensors.image_count(message))
         return tensors.read_images(message, binary)
 
