@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from sircplus_calibration.calibration import calibrate
+    from sircplus_calibration.evaluation.job import evaluate
     from sircplus_calibration.retargeting import retarget
 
-__all__ = ["calibrate", "retarget"]
+__all__ = ["calibrate", "evaluate", "retarget"]
 
-_MODULES = {"calibrate": "calibration", "retarget": "retargeting"}
+_MODULES = {"calibrate": "calibration", "evaluate": "evaluation.job", "retarget": "retargeting"}
 
 
 def __getattr__(name: str) -> object:

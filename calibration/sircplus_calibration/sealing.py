@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from sircplus.bundle.manifest import REPORT_FILE, Manifest, content_id
 from sircplus.bundle.reading import Bundle
+from sircplus_calibration.report.calibration_report import calibration_report
 
 
 def seal(manifest: Manifest, files: Mapping[str, bytes]) -> Bundle:
@@ -12,7 +13,7 @@ def seal(manifest: Manifest, files: Mapping[str, bytes]) -> Bundle:
     hashes = {name: _sha256(files[name]) for name in sorted(files)}
     manifest = manifest.model_copy(update={"files": hashes})
     manifest = manifest.model_copy(update={"id": content_id(manifest.model_dump(mode="json"))})
-    report = b"<!doctype html>"
+    report = calibration_report(Bundle(manifest, files)).encode()
     manifest = manifest.model_copy(update={"files": hashes | {REPORT_FILE: _sha256(report)}})
     return Bundle(manifest, {**files, REPORT_FILE: report})
 

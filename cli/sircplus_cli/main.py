@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from sircplus_cli.commands import calibrate, demo, inspect, predict, retarget, serve
+from sircplus_cli.commands import calibrate, demo, evaluate, inspect, predict, retarget, serve
 from sircplus_cli.terminal import printable
 
 app = typer.Typer(
@@ -64,7 +64,7 @@ def _register(command: Callable[..., None], example: str) -> None:
     app.command(epilog=f"Example: {example}")(run)
 
 
-for _module in (demo, calibrate, serve, predict, inspect, retarget):
+for _module in (demo, calibrate, serve, predict, evaluate, inspect, retarget):
     _register(getattr(_module, _module.__name__.rpartition(".")[2]), _module.EXAMPLE)
 
 

@@ -1,0 +1,1 @@
+"""Judging a bundle, and every other score, on images that calibration has not seen."""

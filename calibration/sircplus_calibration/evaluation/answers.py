@@ -1,0 +1,109 @@
+"""What a bundle answers for some images, and what that comes to at its threshold."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import betaincinv
+
+from sircplus.arrays import Array, Tensors
+from sircplus.bundle.manifest import OperatingPoint
+from sircplus.bundle.stored_scores import UNLABELLED
+from sircplus.decision import Decisions, decide
+from sircplus_calibration.evaluation.bootstrap import tidy, with_intervals
+from sircplus_calibration.evaluation.metrics import ID, Accepted, Costs, Sweep, image_shares
+from sircplus_calibration.evaluation.results import AtThreshold, ClassFigures
+from sircplus_calibration.fitting.operating_point import rate
+
+
+@dataclass(frozen=True)
+class Answers:
+    """Each stage's columns for the same images. Those outside the ID set are `UNLABELLED`."""
+
+    point: OperatingPoint
+    stages: Sequence[Tensors]
+    sets: Array
+    labels: Array
+
+    @cached_property
+    def decisions(self) -> Decisions:
+        return decide(self.stages, self.point.threshold, self.point.exit_confidence)
+
+    @cached_property
+    def inside(self) -> Array:
+        inside: Array = self.sets == ID
+        return inside
+
+    @cached_property
+    def correct(self) -> Array:
+        correct: Array = self.decisions.predicted == self.labels
+        return correct
+
+    @property
+    def labelled(self) -> bool:
+        return bool((self.labels != UNLABELLED).any())
+
+    @property
+    def shares(self) -> Accepted:
+        return self._shares(self.decisions.accepted)
+
+    def served_sweep(self) -> Sweep:
+        return Sweep(self.decisions.confidence, self.correct, self.sets)
+
+    def last_stage_sweep(self, confidence: Array) -> Sweep:
+        """For another score of the last stage, whose own predictions then count."""
+        return Sweep(confidence, self.stages[-1]["predicted"] == self.labels, self.sets)
+
+    def at_threshold(self, ood_names: Sequence[str], costs: Costs) -> AtThreshold:
+        accepted, inside, correct = self.decisions.accepted, self.inside, self.correct
+        cascade = self.point.exit_confidence is not None
+        risks = with_intervals(
+            lambda counts: {"risk": self._shares(counts * accepted).risk(costs)}, self.sets
+        )
+        answered = accepted & inside
+        return AtThreshold(
+            threshold=self.point.threshold,
+            coverage=rate(accepted[inside]),
+            error_without_rejection=rate(~correct[inside]),
+            accepted_error=rate(~correct[answered]) if answered.any() else None,
+            recall=rate(accepted[correct]) if correct.any() else None,
+            early_exit_rate=rate(self.decisions.stage[inside] == 0) if cascade else None,
+            ood_accepted={
+                name: rate(accepted[self.sets == number])
+                for number, name in enumerate(ood_names, start=1)
+            },
+            risk=risks["risk"],
+            risk_without_rejection=tidy(self._shares(np.ones(len(inside))).risk(costs)),
+        )
+
+    def by_class(self, names: Sequence[str]) -> list[ClassFigures]:
+        """By label, or by prediction without labels. Those rejected most come first."""
+        classes = self.labels if self.labelled else self.decisions.predicted
+        accepted, correct = self.decisions.accepted, self.correct
+        images, answered, right, answered_right = (
+            np.bincount(classes[self.inside & chosen], minlength=len(names))
+            for chosen in (self.inside, accepted, correct, accepted & correct)
+        )
+        rejected = images - answered
+        # The rate's lower bound, so that 1 of 1 does not come before 40 of 50.
+        surely = np.where(rejected, betaincinv(np.maximum(rejected, 1), answered + 1, 0.025), 0)
+        return [
+            ClassFigures(
+                index=index,
+                name=names[index],
+                images=images[index],
+                rejected=rejected[index],
+                recall=answered_right[index] / right[index] if right[index] else None,
+                accepted_error=(
+                    (answered[index] - answered_right[index]) / answered[index]
+                    if answered[index] and self.labelled
+                    else None
+                ),
+            )
+            for index in np.argsort(-surely, kind="stable").tolist()
+            if images[index]
+        ]
+
+    def _shares(self, counts: Array) -> Accepted:
+        return Accepted(*(counts @ share for share in image_shares(self.correct, self.sets)))

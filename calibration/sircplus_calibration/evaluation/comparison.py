@@ -1,0 +1,59 @@
+"""Every registered score and every SIRC pairing of the paper, for one network's outputs."""
+
+import numpy as np
+
+from sircplus.arrays import Array, Tensors
+from sircplus.errors import BundleError
+from sircplus.runtime.engine import Outputs
+from sircplus.runtime.hardware import Hardware
+from sircplus.scores import SCORES, Parameters
+from sircplus.scores.recipe import ScoreTable
+from sircplus.statistics import Statistics
+from sircplus_calibration.fitting.recipes import fit_combination
+from sircplus_calibration.fitting.score_names import PAPER_COMBINATIONS, PAPER_SECONDARIES
+from sircplus_calibration.fitting.scoring import Scorer
+
+
+class Comparison:
+    """`validation` holds the paper's secondary scores as calibration found them, with `fitted`."""
+
+    def __init__(
+        self,
+        statistics: Statistics,
+        validation: Tensors,
+        fitted: Parameters,
+        parameters: Parameters,
+        hardware: Hardware,
+    ) -> None:
+        self.skipped: dict[str, str] = {}
+        self._scorer = Scorer(statistics, parameters, hardware)
+        # μ and σ hold only for the k that they were fitted with, so the pairings keep that k.
+        same_k = parameters.neighbours == fitted.neighbours
+        self._fitted_scorer = None if same_k else Scorer(statistics, fitted, hardware)
+        self._recipes = {
+            name: fit_combination(combination, validation, parameters)
+            for name, combination in PAPER_COMBINATIONS.items()
+        }
+        self._names: list[str] = []
+
+    def confidences(self, outputs: Outputs) -> Tensors:
+        """For each score, values in its order. Call it with BLAS limited to one thread."""
+        self._names = self._names or [name for name in SCORES if self._available(name, outputs)]
+        table = self._scorer.table(outputs, self._names)
+        singles = {name: unsaturated(table, name) for name in self._names}
+        if self._fitted_scorer:
+            table.update(self._fitted_scorer.table(outputs, PAPER_SECONDARIES))
+        pairings = {name: recipe.apply(table) for name, recipe in self._recipes.items()}
+        return {name: columns["confidence"] for name, columns in pairings.items()} | singles
+
+    def _available(self, name: str, outputs: Outputs) -> bool:
+        try:
+            self._scorer.table(Outputs(*(array[:1] for array in outputs)), [name])
+        except BundleError as error:
+            self.skipped[name] = str(error)
+        return name not in self.skipped
+
+
+def unsaturated(table: ScoreTable, name: str) -> Array:
+    """A score that rounds to its upper bound is ranked by its log gap, which makes no ties."""
+    return np.negative(table.log_gap(name)) if SCORES[name].returns_log_gap else table[name]

@@ -1,0 +1,80 @@
+"""The sets of images to evaluate on: files, or the built-in Noise set."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, count
+from pathlib import Path
+
+import numpy as np
+
+from sircplus.arrays import Array
+from sircplus.bundle.manifest import Manifest
+from sircplus.bundle.stored_scores import UNLABELLED
+from sircplus.errors import UsageError
+from sircplus.images.decoding import decode
+from sircplus.images.preprocessing import Preprocessing
+from sircplus.parallel import batched
+from sircplus_calibration.data.classes import Classes
+from sircplus_calibration.data.datasets import read_dataset, read_named_sets
+from sircplus_calibration.evaluation.noise import noise_image
+from sircplus_calibration.features.extraction import Extraction, Features
+from sircplus_calibration.inputs import labelled_images
+from sircplus_calibration.workers import FILES_PER_TASK
+
+NOISE = "noise"
+_ROWS_PER_BLOCK = 4096
+_NOISE_PER_BLOCK = 1000
+
+
+@dataclass(frozen=True)
+class ImageSet:
+    """`labels` has an entry for each image. The Noise set has no `paths`."""
+
+    name: str
+    labels: Array
+    paths: list[Path] | None
+
+    def pixels(self, position: int, preprocessing: Preprocessing) -> Array:
+        return decode(self.paths[position] if self.paths else noise_image(position), preprocessing)
+
+    def blocks(self, extraction: Extraction, graph: bytes, title: str) -> Iterator[Features]:
+        """The network's outputs, a few thousand rows at a time, so that memory stays bounded."""
+        if self.paths:
+            parts = extraction.stream(graph, self.paths, title)
+            yield from map(Features.join, batched(parts, _ROWS_PER_BLOCK // FILES_PER_TASK))
+            return
+        for positions in batched(range(len(self.labels)), _NOISE_PER_BLOCK):
+            pixels = np.stack([self.pixels(index, extraction.preprocessing) for index in positions])
+            rows = extraction.of_pixels(graph, pixels, title)
+            yield replace(rows, positions=np.array(positions))
+
+
+def read_id_set(source: Path, manifest: Manifest) -> ImageSet:
+    dataset = read_dataset(source)
+    if dataset.labels is None:
+        raise UsageError(
+            f"{source} has no labels, so right and wrong answers cannot be told apart. Give --id a "
+            "folder with a subfolder for each class, or a CSV of path and label."
+        )
+    images = labelled_images(dataset, Classes.of_bundle(manifest))
+    return ImageSet(as_text(source.resolve().name), images.labels, images.paths)
+
+
+def read_ood_sets(sources: Sequence[Path], noise_images: int) -> list[ImageSet]:
+    """Sets of the same name from different sources stay apart, as `name (2)`."""
+    sets: dict[str, ImageSet] = {}
+    for source in dict.fromkeys(sources):
+        built_in = str(source).lower() == NOISE and not source.exists()
+        found: dict[str, list[Path] | None] = {NOISE: None} if built_in else {}
+        for name, paths in (found or read_named_sets(source)).items():
+            candidates = map(as_text, chain([name], (f"{name} ({n})" for n in count(2))))
+            unique = next(candidate for candidate in candidates if candidate not in sets)
+            labels = np.full(len(paths) if paths else noise_images, UNLABELLED)
+            sets[unique] = ImageSet(unique, labels, paths)
+    return list(sets.values())
+
+
+def as_text(name: str | Path) -> str:
+    """A file's name need not be valid Unicode, but JSON and HTML must be."""
+    return os.fspath(name).encode(errors="backslashreplace").decode()

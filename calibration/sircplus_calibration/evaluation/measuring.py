@@ -1,0 +1,127 @@
+"""One pass of each stage's network over the sets, keeping a few numbers for each image."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+from sircplus.arrays import Array, Tensors
+from sircplus.classifier import SelectiveClassifier
+from sircplus.errors import NonFiniteError
+from sircplus.parallel import batched, threaded_map
+from sircplus.runtime.engine import Outputs
+from sircplus.scores import Parameters
+from sircplus.scores.recipe import ScoreTable
+from sircplus.stage import LoadedStage
+from sircplus_calibration.evaluation.answers import Answers
+from sircplus_calibration.evaluation.comparison import Comparison, unsaturated
+from sircplus_calibration.evaluation.image_sets import ImageSet
+from sircplus_calibration.evaluation.metrics import Sweep
+from sircplus_calibration.evaluation.results import SERVED
+from sircplus_calibration.features.extraction import Extraction, Features
+from sircplus_calibration.fitting.scoring import Scorer, join_tables
+
+_OTHER = "other/"
+_ROWS_PER_BATCH = 512
+
+
+@dataclass(frozen=True)
+class Measured:
+    """A row for each readable image. `sweeps` starts with the served confidence."""
+
+    answers: Answers
+    positions: Array
+    digests: Array
+    sweeps: dict[str, Sweep]
+    skipped: dict[str, str]
+
+
+class Measurer:
+    def __init__(
+        self,
+        classifier: SelectiveClassifier,
+        extraction: Extraction,
+        parameters: Parameters,
+        odin: Callable[[Array], Array] | None = None,
+    ) -> None:
+        self._classifier, self._extraction, self._odin = classifier, extraction, odin
+        self._last = last = classifier.stages[-1]
+        self._cascade = classifier.point.exit_confidence is not None
+        fitted, hardware = last.variant.recipe.parameters, classifier.hardware
+        validation = ScoreTable(last.stored.validation).rows(~classifier.rows.reserved)
+        self._comparison = Comparison(last.statistics, validation, fitted, parameters, hardware)
+        self._as_served = Scorer(last.statistics, fitted, hardware)
+
+    def measure(self, sets: Sequence[ImageSet]) -> Measured:
+        by_set = [self._measure_set(number, images) for number, images in enumerate(sets)]
+        stages = [join_tables(parts) for parts in zip(*by_set, strict=True)]
+        last = stages[-1]
+        answers = Answers(self._classifier.point, stages, last["set"], last["label"])
+        sweeps, skipped = {SERVED: answers.served_sweep()}, dict(self._comparison.skipped)
+        if SERVED in last:
+            sweeps[SERVED] = answers.last_stage_sweep(last[SERVED])
+        for key in [key for key in last if key.startswith(_OTHER)]:
+            name, values = key.removeprefix(_OTHER), last.pop(key)
+            if np.isnan(values).any():
+                skipped[name] = "It is NaN for some images."
+            else:
+                sweeps[name] = answers.last_stage_sweep(values)
+        return Measured(answers, last["position"], last["digest"], sweeps, skipped)
+
+    def _measure_set(self, number: int, images: ImageSet) -> list[ScoreTable]:
+        stages = self._classifier.stages if self._cascade else [self._last]
+        tables = [self._run(stage, images) for stage in stages]
+        positions = reduce(np.intersect1d, (table["position"] for table in tables))
+        tables = [table.rows(np.isin(table["position"], positions)) for table in tables]
+        tables[-1].update(set=np.full(len(positions), number), label=images.labels[positions])
+        if self._odin:
+            tables[-1][_OTHER + "odin"] = self._run_odin(self._odin, images, positions)
+        return tables
+
+    def _run(self, stage: LoadedStage, images: ImageSet) -> ScoreTable:
+        graph = self._classifier.bundle.read(stage.variant.graph)
+        title = f"Evaluating {images.name!r}" + ("" if stage is self._last else ", fast model")
+        table = join_tables(
+            [
+                self._served_columns(stage, block) | self._other_columns(stage, block.outputs)
+                for block in images.blocks(self._extraction, graph, title)
+            ]
+        )
+        if np.isnan(table["confidence"]).any():
+            raise NonFiniteError(f"The confidence is NaN or infinite for some of {images.name!r}.")
+        return table
+
+    def _served_columns(self, stage: LoadedStage, block: Features) -> Tensors:
+        def score(start: int) -> Tensors:
+            columns = stage.score(block.rows(slice(start, start + _ROWS_PER_BATCH)).outputs)
+            del columns["probabilities"]
+            return columns
+
+        starts = range(0, len(block), _ROWS_PER_BATCH)
+        columns = join_tables(list(threaded_map(score, starts, self._classifier.hardware.threads)))
+        columns.update(position=block.positions, digest=block.digests, predicted=block.predicted)
+        return columns
+
+    def _other_columns(self, stage: LoadedStage, outputs: Outputs) -> Tensors:
+        if stage is not self._last:
+            return {}
+        columns = {_OTHER + k: v for k, v in self._comparison.confidences(outputs).items()}
+        recipe = stage.variant.recipe
+        if not recipe.secondaries:
+            # The report's plane needs a second axis, and a single score may saturate.
+            table = self._as_served.table(outputs, [recipe.primary, "knn"])
+            columns["knn"] = table["knn"]
+            if not self._cascade:
+                columns[SERVED] = unsaturated(table, recipe.primary)
+        return columns
+
+    def _run_odin(
+        self, odin: Callable[[Array], Array], images: ImageSet, positions: Array
+    ) -> Array:
+        preprocessing, parts = self._extraction.preprocessing, []
+        with self._extraction.journal.step(f"ODIN on {images.name!r}", len(positions)) as advance:
+            for batch in batched(positions.tolist(), self._classifier.hardware.batch_size):
+                parts.append(odin(np.stack([images.pixels(i, preprocessing) for i in batch])))
+                advance(len(batch))
+        return np.concatenate(parts)

@@ -1,0 +1,53 @@
+"""The report inside a bundle. It reads stored scores alone, so it holds no image and no path."""
+
+import numpy as np
+
+from sircplus.bundle.manifest import ROWS_FILE, OperatingPoint
+from sircplus.bundle.reading import Bundle
+from sircplus.bundle.stored_scores import UNLABELLED, Rows, StoredScores
+from sircplus_calibration.evaluation.answers import Answers
+from sircplus_calibration.evaluation.metrics import ID, Costs
+from sircplus_calibration.fitting.scoring import join_tables
+from sircplus_calibration.report.canvas import kinds, styled
+from sircplus_calibration.report.page import render
+from sircplus_calibration.report.risk_plots import RISK_AT_95, cost_curves, risk_curves
+from sircplus_calibration.report.score_plots import histograms, planes
+
+_ERROR_RATE = Costs(alpha=1, beta=1)
+_EVEN = Costs(alpha=0.5, beta=0.5)
+
+
+def calibration_report(bundle: Bundle) -> str:
+    manifest = bundle.manifest
+    # Calibration adds a precision only if it is faster, so that one is served where it was made.
+    precision = min(manifest.operating_points, key=lambda name: name == "fp32")
+    point = manifest.operating_points[precision]
+    answers, recipe = _stored_answers(bundle, point), manifest.variants(point)[-1].recipe
+    groups = kinds(answers, "Outliers")
+    with styled():
+        plots = {
+            "histograms": histograms(answers, groups),
+            "planes": planes(answers, groups, recipe),
+        }
+        if answers.correct.any():
+            curves = {"Served": answers.served_sweep().curve()}
+            if recipe.secondaries:
+                last = answers.stages[-1]
+                primary = answers.last_stage_sweep(last["confidence"] + last["penalty"])
+                curves[f"{recipe.primary} alone"] = primary.curve()
+            plots["risk"] = risk_curves(answers, curves, _ERROR_RATE, "Answers that are wrong (%)")
+            if not answers.inside.all():
+                plots["costs"] = cost_curves(curves, _EVEN, RISK_AT_95)
+    classes = answers.by_class(manifest.classes)
+    return render("calibration.html", manifest, answers, classes, plots=plots, precision=precision)
+
+
+def _stored_answers(bundle: Bundle, point: OperatingPoint) -> Answers:
+    labels = Rows(**bundle.tensors(ROWS_FILE)).labels
+    stored = [
+        StoredScores.unpack(bundle.tensors(v.scores)) for v in bundle.manifest.variants(point)
+    ]
+    stages = [join_tables([scores.validation, scores.outliers]) for scores in stored]
+    outliers = (0, len(stages[-1]["confidence"]) - len(labels))
+    sets = np.pad(np.full(len(labels), ID), outliers, constant_values=1)
+    return Answers(point, stages, sets, np.pad(labels, outliers, constant_values=UNLABELLED))

@@ -1,0 +1,66 @@
+"""The report of an evaluation."""
+
+import io
+from collections.abc import Sequence
+from pathlib import PurePath
+
+from PIL import Image
+
+from sircplus.arrays import Array
+from sircplus.bundle.manifest import Manifest
+from sircplus_calibration.evaluation.measuring import Measured
+from sircplus_calibration.evaluation.metrics import Costs
+from sircplus_calibration.evaluation.results import SERVED, Evaluation
+from sircplus_calibration.report.canvas import kinds, styled
+from sircplus_calibration.report.page import render
+from sircplus_calibration.report.risk_plots import AURR, RISK_AT_95, cost_curves, risk_curves
+from sircplus_calibration.report.score_plots import histograms, planes
+
+# The usual baseline, the paper's recipe, and a score made for OOD detection alone.
+_PLOTTED = ("msp", "sirc_plus_entropy", "vim")
+_THUMBNAIL = (192, 192)
+
+
+def evaluation_report(
+    manifest: Manifest, evaluation: Evaluation, measured: Measured, pictures: Sequence[Array]
+) -> str:
+    """`pictures` are the network's input for each of the evaluation's mistakes."""
+    answers, costs = measured.answers, Costs(evaluation.alpha, evaluation.beta)
+    recipe, groups = manifest.variants(answers.point)[-1].recipe, kinds(answers, "OOD")
+    scores = evaluation.scores
+    curves = {"Served": measured.sweeps[SERVED].curve()} | {
+        name: measured.sweeps[name].curve()
+        for name in _PLOTTED
+        if name in scores and scores[name].aurr and scores[name] != scores[SERVED]
+    }
+    with styled():
+        plots = {
+            "histograms": histograms(answers, groups),
+            "planes": planes(answers, groups, recipe),
+        }
+        if answers.correct.any():
+            plots["risk"] = risk_curves(answers, curves, costs, "Risk × 100")
+            if evaluation.ood_sets:
+                plots["costs"] = cost_curves(curves, costs, RISK_AT_95 | AURR)
+    mistakes = [
+        vars(mistake) | {"file": PurePath(mistake.path or "").name, "jpeg": _thumbnail(pixels)}
+        for mistake, pixels in zip(evaluation.mistakes, pictures, strict=True)
+    ]
+    return render(
+        "evaluation.html",
+        manifest,
+        answers,
+        evaluation.classes,
+        evaluation=evaluation,
+        precision=evaluation.precision,
+        plots=plots,
+        mistakes=mistakes,
+    )
+
+
+def _thumbnail(pixels: Array) -> bytes:
+    picture = Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[..., 0])
+    picture.thumbnail(_THUMBNAIL)
+    buffer = io.BytesIO()
+    picture.save(buffer, "JPEG", quality=85)
+    return buffer.getvalue()

@@ -1,0 +1,70 @@
+"""Filling a template. Everything is escaped, so names from users stay text."""
+
+import base64
+from collections.abc import Sequence
+from functools import cache
+from importlib.metadata import version
+
+import jinja2
+
+from sircplus.bundle.manifest import Manifest
+from sircplus_calibration.evaluation import wording
+from sircplus_calibration.evaluation.answers import Answers
+from sircplus_calibration.evaluation.results import ClassFigures
+from sircplus_calibration.report.hundred import of_hundred
+
+_CLASSES_SHOWN = 10
+# With fewer images, chance alone would make some of many classes look shut out.
+_FEWEST_TO_JUDGE_A_CLASS = 5
+
+
+def render(
+    template: str,
+    manifest: Manifest,
+    answers: Answers,
+    classes: Sequence[ClassFigures],
+    **context: object,
+) -> str:
+    judged = [figures for figures in classes if figures.images >= _FEWEST_TO_JUDGE_A_CLASS]
+    return (
+        _environment()
+        .get_template(template)
+        .render(
+            manifest=manifest,
+            point=answers.point,
+            recipe=manifest.variants(answers.point)[-1].recipe,
+            labelled=answers.labelled,
+            images=int(answers.inside.sum()),
+            hundred=of_hundred(answers),
+            classes=classes,
+            rejected_most=[figures for figures in classes[:_CLASSES_SHOWN] if figures.rejected],
+            shut_out=[figures for figures in judged if 2 * figures.rejected > figures.images],
+            classes_are_small=2 * len(judged) < len(classes),
+            version=version("sircplus"),
+            **context,
+        )
+    )
+
+
+def _data_url(content: bytes, media_type: str) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("sircplus_calibration.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        points=wording.points,
+        percent=wording.percent,
+        interval=wording.interval,
+        verdict=wording.verdict,
+        data_url=_data_url,
+        number="{:,}".format,
+        plain="{:g}".format,
+    )
+    return environment
