@@ -49,7 +49,7 @@ function rankRows(answer, model) {
     className: "caption",
     textContent:
       `Confidence ${answer.confidence.toFixed(2)} ${comparison} ` +
-      `threshold ${answer.threshold.toFixed(2)}${model ? ", the line on the scale" : ""}.`,
+      `threshold ${answer.threshold.toFixed(2)}${model ? " (the line)" : ""}.`,
   });
   const scores = Object.entries(answer.scores).map(([name, value]) => {
     const share = answer.percentiles[name];

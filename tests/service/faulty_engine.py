@@ -1,0 +1,49 @@
+"""The `sircplus` command with an engine that a test controls through files in $FAULTS.
+
+`hold` keeps inferences waiting and `hold-decode` decodes. `fail` makes every inference raise, and
+`poison` those with an all-black image. `batches` gets the size of each batch as it starts.
+"""
+
+import os
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+from sircplus.runtime.engine import Engine
+from sircplus_cli.main import main
+from sircplus_service import pipeline
+
+FAULTS = Path(os.environ["FAULTS"])
+real_run, real_decode = Engine.run, pipeline.decode
+
+
+def wait_while(name):
+    while (FAULTS / name).exists():
+        time.sleep(0.005)
+
+
+def run(self, pixels, **options):
+    with (FAULTS / "batches").open("a") as record:
+        print(len(pixels), file=record)
+    wait_while("hold")
+    poisoned = (FAULTS / "poison").exists() and any(not image.any() for image in pixels)
+    if poisoned or (FAULTS / "fail").exists():
+        raise RuntimeError("injected fault")
+    return real_run(self, pixels, **options)
+
+
+def decode(data, preprocessing, *, reserve, **options):
+    @contextmanager
+    def reserve_and_wait(size):
+        with reserve(size):
+            (FAULTS / "decoding").touch()
+            wait_while("hold-decode")
+            yield
+
+    return real_decode(data, preprocessing, reserve=reserve_and_wait, **options)
+
+
+if __name__ == "__main__":
+    Engine.run, pipeline.decode = run, decode
+    pipeline._STUCK_SECONDS = 0  # leaves the request timeout as the bound
+    main()

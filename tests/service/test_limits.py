@@ -1,0 +1,139 @@
+"""Past a limit, the answer comes at once and names it."""
+
+import json
+import subprocess
+import urllib.error
+import urllib.request
+
+import pytest
+from PIL import Image
+
+from benchmarks.load import build_request
+from tests.service.helpers import FaultyServer, Wire, as_base64, assert_error, encoded, noise
+from tests.support.processes import Server, wait_until
+
+MEGABYTE = 1 << 20
+
+
+@pytest.fixture(scope="module")
+def tight(bundle, tmp_path_factory):
+    limits = (
+        "--max-body-mb 1 --max-upload-mb 1.5 --max-pixels 1000000 --max-decode-mb 4 "
+        "--max-batch-images 3 --max-queue 4"
+    )
+    with FaultyServer(bundle, tmp_path_factory.mktemp("faults"), *limits.split()) as server:
+        yield server
+
+
+def blank(side):
+    return encoded(Image.new("L", (side, side), 200))
+
+
+def test_a_50_megapixel_photo_passes_the_defaults(server):
+    photo = Image.linear_gradient("L").resize((8660, 5774)).convert("RGB")
+    assert server.predict(encoded(photo, "JPEG")).status_code == 200
+
+
+def test_the_body_limit_is_exact(tight, image):
+    assert tight.predict(image.ljust(MEGABYTE, b"\0")).status_code == 200
+    assert_error(tight.predict(bytes(MEGABYTE + 1)), 413, "body_too_large", "max-body-mb")
+
+
+def test_a_declared_length_is_refused_before_the_body_comes(tight):
+    head = b"POST /v1/predict HTTP/1.1\r\nHost: x\r\nContent-Length: 9999999999\r\n\r\n"
+    assert Wire(tight, head).answer()[0] == 413
+
+
+def test_clients_that_are_still_sending_get_their_413(tight, tmp_path):
+    body, url = bytes(30 * MEGABYTE), f"{tight.url}/v1/predict"
+    assert_error(tight.predict(body), 413, "body_too_large")
+    assert_error(tight.predict(iter([body[:MEGABYTE]] * 30)), 413, "body_too_large")
+
+    # urllib says `Connection: close`, and reads nothing until it has sent everything.
+    with pytest.raises(urllib.error.HTTPError) as refusal:
+        urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, body)
+    assert json.load(refusal.value)["code"] == "body_too_large"
+
+    (tmp_path / "body").write_bytes(body)
+    for options in ([], ["-H", "Expect:"]):
+        command = ["curl", "-sS", "--noproxy", "*", *options, "--data-binary", "@body", url]
+        result = subprocess.run(command, cwd=tmp_path, capture_output=True, check=True)
+        assert json.loads(result.stdout)["code"] == "body_too_large"
+
+
+def test_an_image_too_large_to_decode_is_an_error_and_no_rejection(tight):
+    before = tight.metric("sircplus_decisions_total")
+    assert_error(tight.predict(blank(1001)), 413, "image_too_large", "max-pixels")
+    assert_error(tight.predict(blank(1000)), 413, "image_too_large", "max-decode-mb")
+    assert tight.metric("sircplus_decisions_total") == before
+
+
+@pytest.mark.parametrize("count", [3, 4, 50])
+def test_images_in_a_batch(tight, image, count):
+    texts = [as_base64(image)] * count
+    tensor = {"name": "image", "datatype": "BYTES", "shape": [count], "data": texts}
+    for response in (
+        tight.client.post("/v1/predict/batch", json={"images": texts}),
+        tight.client.post("/v1/predict/batch", files=[("file", image)] * count),
+        tight.client.post("/v2/models/sircplus/infer", json={"inputs": [tensor]}),
+    ):
+        if count == 3:
+            assert response.status_code == 200
+        else:
+            assert_error(response, 413, "too_many_images", "max-batch-images")
+
+
+def test_a_full_queue_sheds_load_and_stays_healthy(tight, image):
+    with tight.fault("hold"):
+        wires = [tight.occupy(image), *tight.queue([image] * 2)]
+        two = tight.client.post("/v1/predict/batch", files=[("file", image)] * 2)
+        assert_error(two, 503, "overloaded", "max-queue")
+        wires += tight.queue([image])
+        assert_error(tight.predict(image), 503, "overloaded", "max-queue")
+        assert tight.client.get("/readyz").status_code == 200
+    assert [wire.answer()[0] for wire in wires] == [200] * 4
+    assert tight.metric("sircplus_queue_images") == 0
+
+
+def test_memory_of_decodes_in_flight(tight):
+    (tight.faults / "decoding").unlink(missing_ok=True)
+    with tight.fault("hold-decode"):
+        first = Wire.predicting(tight, blank(500))
+        wait_until((tight.faults / "decoding").exists)
+        assert_error(tight.predict(blank(500)), 503, "overloaded", "max-decode-mb")
+    assert first.answer()[0] == 200
+    assert tight.predict(blank(500)).status_code == 200
+
+
+def test_memory_of_uploads_in_flight(tight):
+    large = noise(550)
+    with tight.fault("hold"):
+        first = tight.occupy(large)
+        assert_error(tight.predict(large), 503, "overloaded", "max-upload-mb")
+    assert first.answer()[0] == 200
+    assert tight.predict(large).status_code == 200
+
+
+def test_endless_headers_are_cut_off(tight):
+    wire = Wire(tight, b"GET /healthz HTTP/1.1\r\nX-Filler: ")
+    with wire.socket, pytest.raises(ConnectionError):  # noqa: PT012
+        for _ in range(64):
+            wire.socket.sendall(b"x" * MEGABYTE)
+
+
+def test_stalled_clients_are_timed_out_and_harm_nobody(bundle, image):
+    request = build_request("/v1/predict", image)
+    with Server(bundle, "--request-timeout", 1) as server:
+        silent, in_head, in_body = (Wire(server, request[:end]) for end in (0, 30, -10))
+        later_head = Wire(server, build_request("/healthz"))
+        assert server.predict(image).status_code == 200
+        while b"bundle_id" not in later_head.socket.recv(1000):
+            pass
+        later_head.socket.sendall(request[:30])
+
+        status, body = in_body.answer()
+        assert (status, body["code"]) == (408, "upload_timeout")
+        assert "request-timeout" in body["error"]
+        for wire in (silent, in_head, later_head):
+            with wire.socket:
+                assert wire.socket.recv(1) == b""

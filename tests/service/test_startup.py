@@ -1,0 +1,156 @@
+"""Options, variables, devices, and what a serving process loads."""
+
+import inspect
+import json
+import os
+import shutil
+import socket
+import sys
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from sircplus_cli.commands.serve import serve
+from sircplus_cli.main import app
+from sircplus_service import server as service_server
+from sircplus_service.settings import Settings
+from tests.support.processes import Server, sircplus
+
+NO_CUDA = pytest.mark.skipif("config.getoption('--gpu')", reason="CUDA works here")
+
+# For each option, a value that is not its default.
+VALUES = {
+    "host": "::1",
+    "port": "9",
+    "device": "cpu",
+    "precision": "fp32",
+    "workers": "3",
+    "threads": "5",
+    "api_keys": "one,two",
+    "log_level": "error",
+    "samples": ".",
+    "reload_interval": "0",
+    "max_body_mb": "1.5",
+    "max_pixels": "100",
+    "max_batch_images": "2",
+    "max_queue": "7",
+    "max_decode_mb": "64",
+    "max_upload_mb": "8",
+    "request_timeout": "2.5",
+    "review_folder": "review",
+    "review_max_mb": "10",
+    "review_rejected": "1",
+    "review_accepted": "0",
+}
+
+
+class NoisyServer(Server):
+    """ONNX Runtime writes lines of its own when its CUDA provider does not load."""
+
+    @property
+    def log(self):
+        return [json.loads(line) for line in self.log_text.split("\n")[:-1] if line[:1] == "{"]
+
+
+@pytest.fixture
+def settings_from(monkeypatch):
+    """The settings that the command would serve with."""
+    served = []
+    monkeypatch.setattr(service_server, "serve", served.append)
+    monkeypatch.setattr("sircplus.runtime.hardware.claim_process", lambda: None)
+    monkeypatch.setattr("logging.basicConfig", lambda **_: None)
+
+    def run(*arguments, **variables):
+        result = CliRunner().invoke(app, ["serve", *arguments], env=variables)
+        assert result.exit_code == 0, result.output
+        return served.pop()
+
+    return run
+
+
+def refusal(*arguments, **options):
+    result = sircplus("serve", *arguments, check=False, timeout=60, **options)
+    assert result.returncode != 0
+    return result.stderr
+
+
+def test_options_and_settings_are_the_same_set():
+    assert {*inspect.signature(serve).parameters} == {*Settings.model_fields} == {"bundle", *VALUES}
+
+
+@pytest.mark.parametrize(("name", "value"), VALUES.items())
+def test_each_option_is_also_a_variable(settings_from, name, value):
+    by_option = settings_from("bundle", f"--{name.replace('_', '-')}", value)
+    assert getattr(by_option, name) != getattr(settings_from("bundle"), name)
+    variables = {"SIRCPLUS_BUNDLE": "bundle", f"SIRCPLUS_{name.upper()}": value}
+    assert settings_from(**variables) == by_option
+
+
+def test_an_option_beats_its_variable(settings_from):
+    assert settings_from("bundle", "--port", "1", SIRCPLUS_PORT="2").port == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("max_queue", "0"), ("max_body_mb", "inf"), ("api_keys", " , "), ("samples", "nowhere")],
+)
+def test_a_bad_value_is_named(settings_from, name, value):
+    with pytest.raises(AssertionError, match=f"Invalid option or SIRCPLUS_ variable: {name}"):
+        settings_from("bundle", **{f"SIRCPLUS_{name.upper()}": value})
+
+
+def test_a_port_in_use(bundle):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        assert f"Port {port} is in use" in refusal(bundle, "--port", port)
+
+
+def test_a_damaged_bundle_is_reported_once_for_all_workers(bundle, tmp_path):
+    damaged = shutil.copytree(bundle, tmp_path / "bundle")
+    (damaged / "probes.safetensors").write_bytes(b"")
+    assert refusal(damaged, "--port", 0, "--workers", 2).count("probes.safetensors") == 1
+
+
+@NO_CUDA
+@pytest.mark.parametrize("workers", [1, 2])
+def test_cuda_fails_at_start_where_it_cannot_run(bundle, workers):
+    message = refusal(bundle, "--port", 0, "--device", "cuda", "--workers", workers)
+    assert "CUDA cannot be used" in message
+
+
+@NO_CUDA
+def test_auto_warns_when_a_gpu_cannot_be_used(bundle, tmp_path, image, monkeypatch):
+    tool = tmp_path / "nvidia-smi"
+    tool.write_text("#!/bin/sh\necho 'GPU 0: Stand-in (UUID: GPU-0)'\n")
+    tool.chmod(0o755)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    with NoisyServer(bundle, env={"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}"}) as server:
+        (warning,) = (line for line in server.log if "CANNOT BE USED" in line["message"])
+        model = server.client.get("/v1/model").json()
+        assert (warning["level"], model["device"]) == ("WARNING", "cpu")
+        assert model["gpu_problem"] in warning["message"]
+        assert server.metric("sircplus_gpu_missing") == 1
+        assert server.predict(image).status_code == 200
+
+
+@pytest.mark.gpu
+def test_cuda_serves_the_same_decisions(bundle, accepted, rejected):
+    with Server(bundle, "--device", "cuda") as server:
+        assert server.client.get("/v1/model").json()["device"] == "cuda"
+        decisions = [server.predict(path).json()["decision"] for path in (accepted, rejected)]
+        assert decisions == ["accept", "reject"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_one_allowed_core_means_one_thread_and_torch_is_never_loaded(bundle, image):
+    core = min(os.sched_getaffinity(0))
+    command = ["taskset", "-c", str(core), sys.executable, "-m", "sircplus_cli"]
+    with Server(bundle, command=command) as server:
+        assert [line["threads"] for line in server.log if "threads" in line] == [1]
+        assert server.predict(image).status_code == 200
+        for route in ("/", "/v1/model", "/metrics", "/openapi.json", "/v2"):
+            server.client.get(route).raise_for_status()
+        libraries = Path(f"/proc/{server.process.pid}/maps").read_text()
+    assert "/onnxruntime/" in libraries
+    assert "/torch/" not in libraries
