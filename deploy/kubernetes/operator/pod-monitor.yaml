@@ -1,0 +1,14 @@
+# Scraping, for clusters that run the Prometheus Operator.
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: sircplus
+spec:
+  # Makes the job `sircplus`, which the rules and the dashboard expect.
+  jobLabel: app.kubernetes.io/name
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: sircplus
+  podMetricsEndpoints:
+    - port: http
+      interval: 15s
