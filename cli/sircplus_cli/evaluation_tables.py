@@ -35,6 +35,8 @@ def print_evaluation(evaluation: Evaluation) -> None:
         console.print(f"\nOnly {_MOST_SETS} OOD sets are listed. --json and --html hold them all.")
     console.print()
     console.print(_threshold(evaluation))
+    if not evaluation.ood_sets:
+        console.print(f"Without --ood, risk is the error rate times β = {evaluation.beta:g}.")
     if evaluation.gate:
         console.print()
         console.print(verdict(evaluation.gate), style="bold", soft_wrap=True)

@@ -47,7 +47,7 @@ def _stored_answers(bundle: Bundle, point: OperatingPoint) -> Answers:
     stored = [
         StoredScores.unpack(bundle.tensors(v.scores)) for v in bundle.manifest.variants(point)
     ]
-    stages = [join_tables([scores.validation, scores.outliers]) for scores in stored]
+    stages = [join_tables(list(filter(None, (s.validation, s.outliers)))) for s in stored]
     outliers = (0, len(stages[-1]["confidence"]) - len(labels))
     sets = np.pad(np.full(len(labels), ID), outliers, constant_values=1)
     return Answers(point, stages, sets, np.pad(labels, outliers, constant_values=UNLABELLED))

@@ -87,7 +87,9 @@ def panels(columns: int, rows: int = 1) -> tuple[Figure, list[Axes]]:
 def as_svg(figure: Figure) -> bytes:
     """With the first panel's legend along the top."""
     handles, labels = figure.axes[0].get_legend_handles_labels()
-    figure.legend(handles, labels, loc="upper center", ncols=len(labels), columnspacing=1.6)
+    legend = figure.legend(handles, labels, loc="upper center", ncols=len(labels))
+    for line in legend.get_lines():
+        line.set(markersize=7, alpha=1)
     buffer = io.BytesIO()
     no_metadata = dict.fromkeys(("Date", "Creator", "Format", "Type"))
     figure.savefig(buffer, format="svg", metadata=no_metadata)

@@ -11,6 +11,7 @@ from sircplus.bundle.manifest import Manifest
 from sircplus_calibration.evaluation import wording
 from sircplus_calibration.evaluation.answers import Answers
 from sircplus_calibration.evaluation.results import ClassFigures
+from sircplus_calibration.fitting.operating_point import rate
 from sircplus_calibration.report.hundred import of_hundred
 
 _CLASSES_SHOWN = 10
@@ -35,6 +36,8 @@ def render(
             recipe=manifest.variants(answers.point)[-1].recipe,
             labelled=answers.labelled,
             images=int(answers.inside.sum()),
+            has_ood=not answers.inside.all(),
+            accepted_error=rate(~answers.correct[answers.inside & answers.decisions.accepted]),
             hundred=of_hundred(answers),
             classes=classes,
             rejected_most=[figures for figures in classes[:_CLASSES_SHOWN] if figures.rejected],

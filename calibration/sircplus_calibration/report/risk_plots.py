@@ -44,7 +44,7 @@ def risk_curves(answers: Answers, curves: Mapping[str, Curve], costs: Costs, ris
     recall = answers.decisions.accepted[answers.correct].mean()
     for panel, position, title in (
         (by_recall, recall, "Recall: correctly classified images answered (%)"),
-        (by_coverage, shares.coverage(costs), "Coverage: all images answered (%)"),
+        (by_coverage, shares.coverage(costs), "Coverage: all traffic answered (%)"),
     ):
         panel.axhline(100 * everything, color=MUTED, linestyle=":", label="No rejection")
         point = (100 * position, 100 * shares.risk(costs))
