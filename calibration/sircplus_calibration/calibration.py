@@ -57,8 +57,11 @@ def calibrate(model: object, **options: Any) -> Bundle:
     except ValidationError as error:
         raise UsageError(f"Invalid option: {describe(error)}.") from error
     target = choose_target(settings.recall, settings.coverage, settings.max_error)
-    if settings.score:
-        parse_score(settings.score)
+    if settings.score and parse_score(settings.score).secondaries is None and settings.outliers:
+        raise UsageError(
+            "--outliers adds a secondary score to SIRC+, and --score names a single one. Omit "
+            "--score, or name a combination such as entropy+knn."
+        )
     check_destination(settings.out)
 
     journal = Journal(progress=settings.progress)
@@ -167,6 +170,7 @@ def _assemble(lineups: Lineups, faster: FasterVariants, tried: int) -> Bundle:
             reserved=int(rows.reserved.sum()),
             training=exact.training_rows,
             bank=exact.bank_rows,
+            outliers=exact.known_rows,
             unreadable=len(fitter.extraction.unreadable),
         ),
         provenance=Provenance(

@@ -57,13 +57,18 @@ class Features:
         return predicted
 
 
+def pixel_digest(pixels: Array) -> int:
+    """The same for two files that give the model the same input."""
+    return int.from_bytes(hashlib.sha256(pixels.tobytes()).digest()[:8], "little", signed=True)
+
+
 def run_pixels(engine: Engine, pixels: Sequence[Array] | Array, hardware: Hardware) -> Features:
     """On the calling thread alone."""
     batches = batched(pixels, hardware.batch_size)
     outputs = [engine.run(np.stack(batch), alone=False) for batch in batches]
-    hashes = b"".join(hashlib.sha256(image.tobytes()).digest()[:8] for image in pixels)
     logits, features = (np.concatenate(arrays) for arrays in zip(*outputs, strict=True))
-    return Features(np.arange(len(pixels)), np.frombuffer(hashes, "<i8").copy(), logits, features)
+    digests = np.array(list(map(pixel_digest, pixels)), np.int64)
+    return Features(np.arange(len(pixels)), digests, logits, features)
 
 
 @dataclass(frozen=True)

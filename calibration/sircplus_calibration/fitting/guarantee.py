@@ -1,12 +1,15 @@
 """A threshold under which the error among accepted images is at most E, with 95% confidence.
 
 Learn-then-Test (Angelopoulos et al.): each candidate threshold is the hypothesis "its error
-exceeds E", tested by an exact binomial test. The candidates are tested from strict to lenient.
-A fifth of the 5% is granted at each of five places; a test that succeeds hands its share on to
-the next, and one that fails loses it. This keeps the chance of any false success within 5%.
+exceeds E", tested by an exact binomial test on the reserved rows. The other rows propose the
+candidates, and the one most likely to pass. They are tested from strict to lenient. Most of the
+5% is granted at that likeliest one and the rest at four fixed places; a test that succeeds hands
+its share on to the next, and one that fails loses it. So the chance of any false success stays
+within 5%.
 """
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.stats import binom
@@ -15,56 +18,64 @@ from sircplus.arrays import Array
 from sircplus_calibration.fitting.thresholds import UnreachableTargetError
 
 RISK = 0.05
-_COVERAGES = np.arange(10, 101)
-_GRANTS = np.isin(_COVERAGES, (10, 30, 50, 70, 90)) / 5
+_COVERAGES = np.arange(5, 101)
+_FIXED_GRANTS = 0.1 * np.isin(_COVERAGES, (30, 50, 70, 90))
 _MOST_MORE_DATA = 1000
 
 
-def candidate_thresholds(confidences: Array) -> Array:
-    """Strict to lenient. They must come from other rows than those that test them."""
-    candidates: Array = np.quantile(confidences, 1 - _COVERAGES / 100, method="lower")
-    return candidates
+@dataclass(frozen=True)
+class _Tally:
+    """How many rows each candidate accepts, and how many of those are wrong."""
+
+    accepted: Array
+    errors: Array
+
+    def p_values(self, max_error: float, more_data: float = 1) -> Array:
+        errors, accepted = np.ceil(self.errors * more_data), np.floor(self.accepted * more_data)
+        values: Array = binom.cdf(errors, accepted, max_error)
+        return values
 
 
 def guaranteed_threshold(
-    candidates: Array, confidences: Array, wrong: Array, max_error: float, risk: float = RISK
+    confidence: Array, wrong: Array, reserved: Array, max_error: float, risk: float = RISK
 ) -> float:
-    """The most lenient candidate that passes."""
-    accepts = confidences >= candidates[:, None]
-    accepted, errors = accepts.sum(axis=1), (accepts & wrong).sum(axis=1)
-    passed = _last_to_pass(accepted, errors, max_error, risk)
-    if passed is None:
-        raise UnreachableTargetError(_refusal(accepted, errors, max_error, risk, len(wrong)))
-    return float(candidates[passed])
+    """The most lenient candidate that passes. An infinite confidence is always accepted."""
+    proposers = confidence[~reserved & np.isfinite(confidence)]
+    candidates = np.quantile(proposers, 1 - _COVERAGES / 100, method="lower")
+    accepts = confidence >= candidates[:, None]
+    guide, test = (
+        _Tally((accepts & rows).sum(axis=1), (accepts & rows & wrong).sum(axis=1))
+        for rows in (~reserved, reserved)
+    )
 
+    def last_to_pass(bound: float, more_data: float = 1) -> int | None:
+        grants = _FIXED_GRANTS.copy()
+        grants[guide.p_values(bound, more_data).argmin()] += 1 - _FIXED_GRANTS.sum()
+        passed, level = None, 0.0
+        for index, p_value in enumerate(test.p_values(bound, more_data)):
+            level += risk * grants[index]
+            if level and p_value <= level:
+                passed = index
+            else:
+                level = 0.0
+        return passed
 
-def _last_to_pass(accepted: Array, errors: Array, max_error: float, risk: float) -> int | None:
-    passed, level = None, 0.0
-    for index, p_value in enumerate(binom.cdf(errors, accepted, max_error)):
-        level += risk * _GRANTS[index]
-        if level and p_value <= level:
-            passed = index
-        else:
-            level = 0.0
-    return passed
-
-
-def _refusal(accepted: Array, errors: Array, max_error: float, risk: float, rows: int) -> str:
-    def passes(bound: float, more_data: float = 1) -> bool:
-        scaled = np.floor(accepted * more_data), np.ceil(errors * more_data)
-        return _last_to_pass(*scaled, bound, risk) is not None
+    if (passed := last_to_pass(max_error)) is not None:
+        return float(candidates[passed])
 
     message = (
         f"The data cannot guarantee an error of at most {100 * max_error:g}% among accepted "
-        f"images, with the {rows:,} validation images that are reserved for this test."
+        f"images: {reserved.sum():,} of the {len(reserved):,} validation images test it."
     )
     bounds = (step / 1000 for step in range(math.ceil(1000 * max_error), 1000))
-    if best := next(filter(passes, bounds), None):
+    if best := next((bound for bound in bounds if last_to_pass(bound) is not None), None):
         message += f" The best it supports is --max-error {best:g}."
     for factor in np.geomspace(1.1, _MOST_MORE_DATA, 80):
-        if passes(max_error, factor):
-            return message + (
-                f" At the error rates seen so far, it would take about {factor:.1f} times as many "
-                f"images: {math.ceil(rows * factor):,} reserved ones."
+        if last_to_pass(max_error, factor) is not None:
+            raise UnreachableTargetError(
+                f"{message} At the error rates seen so far, it would take about "
+                f"{math.ceil(len(reserved) * factor):,} validation images."
             )
-    return message + " More images are unlikely to help: the surest answers are wrong too often."
+    raise UnreachableTargetError(
+        f"{message} More images are unlikely to help: the surest answers are wrong too often."
+    )

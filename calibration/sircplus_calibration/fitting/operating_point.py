@@ -13,7 +13,7 @@ from sircplus.bundle.stored_scores import Rows, StoredScores
 from sircplus.decision import decide, exits_early, is_unfamiliar
 from sircplus.errors import UsageError
 from sircplus_calibration.fitting.cascade import choose_exit
-from sircplus_calibration.fitting.guarantee import RISK, candidate_thresholds, guaranteed_threshold
+from sircplus_calibration.fitting.guarantee import RISK, guaranteed_threshold
 from sircplus_calibration.fitting.thresholds import UnreachableTargetError, share_threshold
 
 
@@ -84,11 +84,7 @@ def _threshold(
                 f"With only {len(correct)} validation images, none were reserved to test a "
                 "guarantee on. Calibrate with a few hundred."
             )
-        candidates = candidate_thresholds(last["confidence"][~rows.reserved])
-        tested = rows.reserved
-        return guaranteed_threshold(
-            candidates, confidence[tested], ~correct[tested], target.value, risk
-        )
+        return guaranteed_threshold(confidence, ~correct, rows.reserved, target.value, risk)
     if target.kind == "recall":
         threshold = share_threshold(
             confidence[correct], target.value, "correctly classified images"

@@ -1,10 +1,13 @@
 """Each group of statistics that a score reads, fitted in float64 from the training sums."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache, cached_property
 
 import numpy as np
+import scipy.linalg
 
-from sircplus.arrays import Array, Tensors, unit_rows
+from sircplus.arrays import Array, Tensors, embed, unit_rows
 from sircplus.runtime.algebra import SHORTLIST, FaissAlgebra
 from sircplus.scores.feature_scores import REACT_QUANTILE
 from sircplus.statistics import Statistics
@@ -16,6 +19,17 @@ _WEIGHT_CUTOFF = 1e-5
 _VARIANCE_CUTOFF = 1e-10
 _SHORTLIST_AXES = 128
 _FULL_SEARCH_NUMBERS = 1_000_000
+_DAMPED_AXES = 32
+# An axis is damped once its variance nears this many times the mean variance.
+_DAMPING_RIDGE = 10
+
+
+@dataclass(frozen=True)
+class Examples:
+    """The features of outliers: synthetic ones, kind by kind, and the user's own."""
+
+    synthetic: Sequence[Array] = ()
+    known: Array | None = None
 
 
 def paper_dimension(length: int) -> int:
@@ -30,15 +44,21 @@ def neighbours_for(bank_rows: int, class_count: int) -> int:
 class StatisticsFit:
     """Each public method fits the group of its name. `statistics` calls it when needed."""
 
-    def __init__(self, sums: TrainingSums, head: Tensors) -> None:
+    def __init__(self, sums: TrainingSums, head: Tensors, examples: Examples | None = None) -> None:
+        self._examples = examples or Examples()
         self._sums = sums
         self._head = head
         self.statistics = Statistics(cache(lambda group: _stored(getattr(self, group)())))
 
     @property
     def groups(self) -> list[str]:
-        optional = ["templates"] if self._sums.softmax_sums.size else []
-        return ["head", "subspace", "bank", "gaussians", "pnml", "react", *optional]
+        optional = {
+            "templates": self._sums.softmax_sums.size > 0,
+            "synthetic": len(self._examples.synthetic) > 0,
+            "known": self._examples.known is not None,
+        }
+        always = ["head", "subspace", "bank", "gaussians", "pnml", "react", "centres", "embedding"]
+        return always + [group for group, possible in optional.items() if possible]
 
     def head(self) -> Tensors:
         return self._head
@@ -60,7 +80,7 @@ class StatisticsFit:
         return subspace | {"vim_scale": np.array([scale])}
 
     def bank(self) -> Tensors:
-        rows = unit_rows(self._sums.sample.rows).astype(np.float16)
+        rows = unit_rows(self._sums.sample.rows)
         count, length = rows.shape
         if (
             rows.size <= _FULL_SEARCH_NUMBERS
@@ -68,7 +88,7 @@ class StatisticsFit:
             or count <= 4 * SHORTLIST
         ):
             return {"rows": rows}
-        return {"rows": rows, "axes": self._unit_spectrum[1][:_SHORTLIST_AXES]}
+        return {"rows": rows.astype(np.float16), "axes": self._unit_spectrum[1][:_SHORTLIST_AXES]}
 
     def gaussians(self) -> Tensors:
         sums = self._sums
@@ -99,6 +119,36 @@ class StatisticsFit:
         predicted = totals[:, 0] > 0
         means = self._sums.softmax_sums[predicted] / totals[predicted]
         return {"log_means": np.log(np.maximum(means, 1e-300))}
+
+    def centres(self) -> Tensors:
+        weight = self._head["weight"]
+        return {
+            "features": self._sums.class_sums.sum(axis=0) / self._sums.count,
+            "class_directions": unit_rows(weight - weight.mean(axis=0)),
+        }
+
+    def embedding(self) -> Tensors:
+        centre = self._sums.unit_sum / self._sums.count
+        covariance = self._sums.unit_outer / self._sums.count - np.outer(centre, centre)
+        strongest = (max(0, len(centre) - _DAMPED_AXES), len(centre) - 1)
+        variances, axes = scipy.linalg.eigh(covariance, subset_by_index=strongest)
+        ridge = _DAMPING_RIDGE * max(np.trace(covariance) / len(centre), 1e-12)
+        damping = 1 - np.sqrt(ridge / (np.maximum(variances, 0) + ridge))
+        return {"centre": centre, "axes": axes.T, "damping": damping}
+
+    def synthetic(self) -> Tensors:
+        return {
+            "kind_means": np.stack(
+                [self._embedded(k).mean(axis=0) for k in self._examples.synthetic]
+            )
+        }
+
+    def known(self) -> Tensors:
+        assert self._examples.known is not None
+        return {"embeddings": self._embedded(self._examples.known)}
+
+    def _embedded(self, features: Array) -> Array:
+        return embed(unit_rows(features), self.statistics["embedding"])
 
     @cached_property
     def _unit_spectrum(self) -> tuple[Array, Array]:

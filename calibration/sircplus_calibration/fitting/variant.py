@@ -6,28 +6,41 @@ from functools import cached_property
 
 import numpy as np
 import safetensors.numpy
-from threadpoolctl import threadpool_limits
 
 from sircplus.arrays import Array, Tensors
 from sircplus.bundle.manifest import Precision, Variant
 from sircplus.bundle.stored_scores import Rows, StoredScores
 from sircplus.errors import UsageError
+from sircplus.scores import Parameters
 from sircplus.scores.recipe import Recipe, ScoreTable
 from sircplus_calibration.features.extraction import Extraction, Features
+from sircplus_calibration.fitting.known_outliers import (
+    KNOWN_SCORE,
+    look_ordinary,
+    usable_examples,
+    with_known_outliers,
+)
 from sircplus_calibration.fitting.operating_point import ScoredVariant
 from sircplus_calibration.fitting.recipes import fit_combination
-from sircplus_calibration.fitting.reference import CrossFit, sum_rows
-from sircplus_calibration.fitting.score_names import PAPER_RECIPE, PAPER_SECONDARIES, parse_score
-from sircplus_calibration.fitting.scoring import Scorer
+from sircplus_calibration.fitting.reference import NO_FOLD, Reference
+from sircplus_calibration.fitting.score_names import (
+    PAPER_RECIPE,
+    PAPER_SECONDARIES,
+    Combination,
+    parse_score,
+)
 from sircplus_calibration.fitting.split import Split
-from sircplus_calibration.fitting.statistics import StatisticsFit
+from sircplus_calibration.fitting.statistics import Examples
+from sircplus_calibration.fitting.synthetic import MAKERS, Synthetic, synthesize
+from sircplus_calibration.fitting.tuning import NEEDED_SCORES, Choice, Tuning
 from sircplus_calibration.inputs import Inputs
+from sircplus_calibration.journal import logger
 from sircplus_calibration.models.network import Network
 from sircplus_calibration.options import Options
 from sircplus_calibration.probes import probe_pixels
 
 UNFAMILIAR_QUANTILE = 0.95
-_SAMPLE_IMAGES = 200
+_SAMPLE_IMAGES = 300
 
 
 @dataclass(frozen=True)
@@ -35,6 +48,7 @@ class FittedVariant(ScoredVariant):
     files: dict[str, bytes]
     training_rows: int
     bank_rows: int
+    known_rows: int
 
     @property
     def graph(self) -> bytes:
@@ -52,6 +66,7 @@ class VariantFitter:
         self.journal = extraction.journal
         self.probes = probe_pixels(inputs.preprocessing)
         self._other_digests: list[Array] = []
+        self._choices: dict[str, Choice] = {}
 
     @property
     def rows(self) -> Rows:
@@ -60,9 +75,18 @@ class VariantFitter:
 
     @cached_property
     def sample_pixels(self) -> Array:
-        """Some unreserved validation images."""
+        """The first few hundred of the unreserved validation images."""
         positions = self.split.positions[~self.split.reserved][:_SAMPLE_IMAGES]
         return self.extraction.pixels([self.inputs.val.paths[position] for position in positions])
+
+    @cached_property
+    def _synthetic(self) -> Synthetic | None:
+        """Tuning learns from them, and a cascade's exit is checked on them."""
+        return synthesize(self.sample_pixels) if self._tuned or self.inputs.fast else None
+
+    @property
+    def _tuned(self) -> bool:
+        return self.options.recipe == "tuned" and not self.options.score
 
     def validate(self, network: Network, graph: bytes, precision: Precision) -> Features | None:
         description = f"{network.name}, {precision}: validation"
@@ -71,37 +95,29 @@ class VariantFitter:
     def fit(
         self, network: Network, graph: bytes, precision: Precision, validation: Features
     ) -> FittedVariant:
+        role = "fast" if network is self.inputs.fast else "main"
         title = f"{network.name}, {precision}"
-        hardware, bank_size = self.extraction.workers.hardware, self.options.bank_size
-        sums = sum_rows(self._training_rows(graph, title), network.head, bank_size)
-        training_rows = sums.count
-        cross_fit = CrossFit(validation, self.split, network.head, bank_size)
-        if not training_rows:
-            sums = cross_fit.sums()
-        probes = self.extraction.of_pixels(graph, self.probes, f"{title}: probes")
-
+        rows, examples = self._run_extra_images(graph, title)
+        hardware = self.extraction.workers.hardware
+        reference = Reference(
+            network.head, validation, self.split, examples, self.options.bank_size, hardware
+        )
+        groups = reference.fit(self._training_rows(graph, title))
+        bank_rows = len(groups["bank"]["rows"])
+        parameters = self.options.parameters(bank_rows, network.class_count)
         with self.journal.step(f"{title}: fitting"):
-            fit = StatisticsFit(sums, network.head)
-            with threadpool_limits(hardware.threads, user_api="blas"):
-                groups = {group: fit.statistics.load(group) for group in fit.groups}
-            bank_rows = len(groups["bank"]["rows"])
-            parameters = self.options.parameters(bank_rows, network.class_count)
-            scorer = Scorer(fit.statistics, parameters, hardware)
-            combination = parse_score(self.options.score) if self.options.score else PAPER_RECIPE
-            names = [*combination.names, *PAPER_SECONDARIES]
-            if training_rows:
-                scores = scorer.table(validation.outputs, names)
-            else:
-                scores = cross_fit.table(scorer, parameters, hardware, names)
-            recipe = fit_combination(combination, scores.rows(~self.split.reserved), parameters)
-            stored = StoredScores(
-                validation=_columns(recipe, scores),
-                outliers=_columns(recipe, scorer.table(probes.outputs, names)),
-                probes=_columns(recipe, scorer.table(probes.outputs, names)),
-            )
+            tables = self._score(reference, rows | {"validation": validation}, parameters)
+            recipe = self._fit_recipe(role, tables, parameters)
 
-        stem = f"{'fast' if network is self.inputs.fast else 'main'}-{precision}"
+        tables.setdefault("synthetic", tables["probes"].rows(np.arange(0)))
+        columns = {name: _columns(recipe, table) for name, table in tables.items()}
+        stored = StoredScores(columns["validation"], columns["synthetic"], columns["probes"])
         correct = self.rows.correct(stored.validation["predicted"])
+        if "known" in rows and (role, precision) == ("main", "fp32"):
+            usual = stored.validation["confidence"][correct]
+            ordinary = look_ordinary(recipe, tables["known"], groups["known"]["embeddings"], usual)
+            self._point_out(rows["known"].positions[ordinary])
+        stem = f"{role}-{precision}"
         variant = Variant(
             graph=f"{stem}.onnx",
             statistics={group: f"{stem}.{group}.safetensors" for group in groups},
@@ -113,7 +129,68 @@ class VariantFitter:
         )
         files = {variant.graph: graph, variant.scores: safetensors.numpy.save(stored.pack())}
         files |= {variant.statistics[g]: safetensors.numpy.save(t) for g, t in groups.items()}
-        return FittedVariant(precision, variant, stored, files, training_rows, bank_rows)
+        counts = reference.training_rows, bank_rows, len(rows.get("known", ()))
+        return FittedVariant(precision, variant, stored, files, *counts)
+
+    def _run_extra_images(self, graph: bytes, title: str) -> tuple[dict[str, Features], Examples]:
+        rows = {"probes": self.extraction.of_pixels(graph, self.probes, f"{title}: probes")}
+        by_kind, known = [], None
+        if synthetic := self._synthetic:
+            rows["synthetic"] = self.extraction.of_pixels(
+                graph, synthetic.pixels, f"{title}: synthetic outliers"
+            )
+            by_kind = [
+                rows["synthetic"].features[synthetic.kinds == kind] for kind in range(len(MAKERS))
+            ]
+        if self.inputs.outliers:
+            found = self.extraction.collect(graph, self.inputs.outliers, f"{title}: outliers")
+            rows["known"] = usable_examples(found, self.split.digests, self.journal)
+            known = rows["known"].features
+            self._other_digests.append(found.digests)
+        return rows, Examples(by_kind, known)
+
+    def _score(
+        self, reference: Reference, rows: dict[str, Features], parameters: Parameters
+    ) -> dict[str, ScoreTable]:
+        names = [*self._combination.names, *PAPER_SECONDARIES]
+        names += NEEDED_SCORES if self._tuned else []
+        names += [KNOWN_SCORE] if "known" in rows else []
+        folds = {"validation": reference.folds}
+        if self._synthetic:  # each is as close to its source as a copy would be
+            folds["synthetic"] = reference.folds[~self.split.reserved][self._synthetic.sources]
+        sets = [(own, folds.get(name, NO_FOLD)) for name, own in rows.items()]
+        return dict(zip(rows, reference.score(sets, names, parameters), strict=True))
+
+    def _fit_recipe(
+        self, role: str, tables: dict[str, ScoreTable], parameters: Parameters
+    ) -> Recipe:
+        unreserved = ~self.split.reserved
+        validation = tables["validation"].rows(unreserved)
+        if self._tuned and self._synthetic:
+            correct = self.rows.correct(tables["validation"]["predicted"])[unreserved]
+            tuning = Tuning(
+                validation, correct, tables["synthetic"], self._synthetic.kinds, parameters
+            )
+            if role not in self._choices:  # fp32 chooses, so that a model's variants agree
+                self._choices[role] = choice = tuning.choose()
+                self.journal.note(("Fast model: " if role == "fast" else "") + choice.why)
+            recipe = tuning.recipe(self._choices[role].primary)
+        else:
+            recipe = fit_combination(self._combination, validation, parameters)
+        return with_known_outliers(recipe, validation) if "known" in tables else recipe
+
+    @property
+    def _combination(self) -> Combination:
+        return parse_score(self.options.score) if self.options.score else PAPER_RECIPE
+
+    def _point_out(self, positions: Array) -> None:
+        for position in sorted(positions):
+            logger.info("Looks like an ordinary image: %r", str(self.inputs.outliers[position]))
+        if len(positions):
+            self.journal.warn(
+                f"{len(positions):,} image(s) in --outliers look like ordinary images of a class. "
+                "If they are, remove them: images like them will be rejected more often."
+            )
 
     def _training_rows(self, graph: bytes, title: str) -> Iterator[tuple[Features, Array]]:
         """Without the images that are also in --val, which would make those look too familiar."""

@@ -106,7 +106,7 @@ class _FirstOutput(nn.Module):
 
 def _from_timm(name: str, pretrained: bool, size: tuple[int, int] | None) -> object:
     if ":" not in name and not timm.is_model(name):
-        raise UsageError(_unknown("timm", name, timm.list_models(pretrained=True)))
+        raise UsageError(_unknown("timm", name, timm.list_models()))
     try:
         config = timm.get_pretrained_cfg(name) if ":" not in name else None
         sized = {"img_size": size} if size and config and config.fixed_input_size else {}
@@ -188,5 +188,5 @@ def _with_real_channels(declared: Declared, module: nn.Module) -> Declared:
 
 
 def _unknown(library: str, name: str, known: list[str]) -> str:
-    nearest = difflib.get_close_matches(name, known, n=3, cutoff=0.3)
+    nearest = difflib.get_close_matches(name.partition(".")[0], known, n=3, cutoff=0.3)
     return f"{library} has no model {name!r}. The nearest are: {', '.join(nearest) or 'none'}."

@@ -142,6 +142,8 @@ def _open_bytes(data: bytes) -> Image.Image:
             f"The {announced} file's header is damaged, or of a kind that cannot be read."
         ) from error
     stream.strict = ImageFile.LOAD_TRUNCATED_IMAGES
+    if stream.strict and announced == "HEIF":
+        pillow_heif.read_heif(data)  # its plugin has the whole file already, and would pad it
     return picture
 
 

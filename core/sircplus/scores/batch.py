@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
-from sircplus.arrays import Array, unit_rows
+from sircplus.arrays import Array, embed, unit_rows
 from sircplus.runtime.algebra import Algebra
 from sircplus.scores.softmax import Softmax
 from sircplus.statistics import Statistics
@@ -65,6 +65,16 @@ class Batch:
     @cached_property
     def directions(self) -> Array:
         return unit_rows(self.features)
+
+    @cached_property
+    def embedding(self) -> Array:
+        return embed(self.directions, self.statistics["embedding"])
+
+    @cached_property
+    def centred(self) -> tuple[Array, Array]:
+        """z − z̄, where z̄ is the training mean, and its length, which is never zero."""
+        offsets = self.features - self.statistics["centres"]["features"]
+        return offsets, np.maximum(np.linalg.norm(offsets, axis=1), 1e-12)
 
     def through_head(self, features: Array) -> Array:
         head = self.statistics["head"]

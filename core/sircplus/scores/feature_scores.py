@@ -103,6 +103,22 @@ def gen_react_local(batch: Batch) -> Array:
     return softmax.log_generalized_entropy(batch.parameters.gamma, batch.parameters.top_m)
 
 
+@score("features")
+def margin(batch: Batch) -> Array:
+    """(max v − mean v) / ‖z − z̄‖₂: fDBD (Liu and Qin) without its table of class distances"""
+    lead: Array = batch.logits.max(axis=1) - batch.logits.mean(axis=1, dtype=np.float64)
+    return lead / batch.centred[1]
+
+
+@score("features")
+def nci(batch: Batch) -> Array:
+    """The cosine of z − z̄ and the predicted class's centred weight row (after Liu and Qin)"""
+    offsets, lengths = batch.centred
+    rows = batch.statistics["centres"]["class_directions"][batch.logits.argmax(axis=1)]
+    cosines: Array = np.vecdot(offsets, rows) / lengths
+    return cosines
+
+
 def _own_ceiling(batch: Batch) -> Array:
     ceiling: Array = np.quantile(batch.features, REACT_QUANTILE, axis=1, keepdims=True)
     return ceiling

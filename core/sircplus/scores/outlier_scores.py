@@ -1,0 +1,24 @@
+"""Scores that compare an image with examples of what should be refused."""
+
+from sircplus.arrays import Array
+from sircplus.scores.batch import Batch, score
+
+
+@score("features")
+def known_outliers(batch: Batch) -> Array:
+    """Minus the cosine to the nearest of the user's `--outliers`, in the embedding"""
+    nearest: Array = (batch.embedding @ batch.statistics["known"]["embeddings"].T).max(axis=1)
+    return -nearest
+
+
+@score("features")
+def synthetic_outliers(batch: Batch) -> Array:
+    """Minus the mean cosine to the outliers that calibration made from ID images"""
+    mean: Array = kind_similarities(batch).mean(axis=1)
+    return -mean
+
+
+def kind_similarities(batch: Batch) -> Array:
+    """The mean cosine to each kind of synthetic outlier."""
+    similarities: Array = batch.embedding @ batch.statistics["synthetic"]["kind_means"].T
+    return similarities
