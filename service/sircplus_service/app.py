@@ -31,7 +31,7 @@ def create_app(service: Service) -> FastAPI:
         exception_handlers={HTTPException: _no_such_route},
     )
     app.state.service = service
-    app.add_middleware(RequestMiddleware, metrics=service.metrics)
+    app.add_middleware(RequestMiddleware, metrics=service.metrics, queue=service.pipeline.queue)
     keys = service.settings.api_keys
     guarded = [Depends(ApiKeys(keys))] if keys else []
     app.include_router(predict.router, dependencies=guarded)

@@ -105,6 +105,9 @@ class _Supervisor(Multiprocess):
         super().terminate_all()
 
     def keep_subprocess_alive(self) -> None:
+        for process in self.processes:
+            # While we hold the worker's end too, a ping that it dies under waits out its timeout.
+            process.child_conn.close()
         before = {process.pid for process in self.processes}
         super().keep_subprocess_alive()
         for pid in before - {process.pid for process in self.processes}:

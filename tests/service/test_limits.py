@@ -90,6 +90,8 @@ def test_a_full_queue_sheds_load_and_stays_healthy(tight, image):
         assert_error(two, 503, "overloaded", "max-queue")
         wires += tight.queue([image])
         assert_error(tight.predict(image), 503, "overloaded", "max-queue")
+        assert_error(tight.client.post("/v2/models/sircplus/infer"), 503, "overloaded")
+        assert tight.metric("sircplus_requests_total", route="/v1/predict", status="503") > 0
         assert tight.client.get("/readyz").status_code == 200
     assert [wire.answer()[0] for wire in wires] == [200] * 4
     assert tight.metric("sircplus_queue_images") == 0

@@ -113,6 +113,8 @@ def test_drop_and_paste(visit, demo, image):
 
 def test_the_keyboard_alone_picks_a_file_and_a_sample(visit, demo, accepted, samples):
     page = visit(demo)
+    page.on("filechooser", lambda _: None)  # intercepting starts late, so ask for it early
+    page.reload()
     expect(page.locator("#samples button")).to_have_count(len(samples))
     with page.expect_file_chooser() as chooser:
         for key in ("Tab", "Tab", "Enter"):
