@@ -1,0 +1,258 @@
+"""The dashboard. `python -m monitoring.grafana.dashboard` writes its JSON."""
+
+from pathlib import Path
+
+from grafana_foundation_sdk.builders import dashboard
+from grafana_foundation_sdk.cog.encoder import JSONEncoder
+from grafana_foundation_sdk.models.dashboard import DashboardCursorSync, VariableOption
+
+from monitoring.grafana.panels import buckets, lines, timeline, with_band
+
+JSON_FILE = Path(__file__).parent / "dashboards" / "sircplus.json"
+
+_SHARE = "percentunit"
+_WINDOWS = ("1m", "5m", "30m", "3h")
+
+
+def rate(metric: str, by: str = "") -> str:
+    grouping = f" by ({by}) " if by else ""
+    return f"sum{grouping}(rate(sircplus_{metric}[$window]))"
+
+
+def per_answer(metric: str, by: str = "") -> str:
+    return f"{rate(metric, by)} / scalar({rate('decisions_total')})"
+
+
+def quantile(share: float, histogram: str, by: str = "", selector: str = "") -> str:
+    summed = rate(f"{histogram}_bucket{selector}", f"le, {by}" if by else "le")
+    return f"histogram_quantile({share}, {summed})"
+
+
+def expected(kind: str, bound: str) -> str:
+    return per_answer(f'expected_rejections_total{{kind="{kind}", bound="{bound}"}}')
+
+
+def add_causes(board: dashboard.Dashboard) -> None:
+    """The first screen. The left column is the symptom, and the rest are its possible causes."""
+    rejected = 'decisions_total{decision="reject"}'
+    board.with_row(dashboard.Row("Has rejection changed, and why?"))
+    rejection = lines(
+        "Rejection rate",
+        "The band is the 95% interval of the rate on the bundle's validation images.",
+        _SHARE,
+        {
+            "rejected": per_answer(rejected),
+            "expected, low": expected("all", "low"),
+            "expected, high": expected("all", "high"),
+        },
+    )
+    board.with_panel(with_band(rejection, "expected, low", "expected, high"))
+    board.with_panel(
+        timeline(
+            "A new bundle?",
+            "What was served when, and on how many replicas.",
+            {"{{bundle_id}} {{model}}": _replicas_by("bundle_id, model")},
+        )
+    )
+    board.with_panel(
+        timeline(
+            "A changed device?",
+            "Where and in which precision the model ran, and on how many replicas.",
+            {"{{device}} {{precision}}": _replicas_by("device, precision")},
+        )
+    )
+    board.with_panel(
+        lines(
+            "Rejections by reason",
+            "Uncertain: the classes are hard to tell apart. Unfamiliar: unlike the training data.",
+            _SHARE,
+            {
+                "{{reason}}": per_answer(rejected, "reason"),
+                "expected unfamiliar, at most": expected("unfamiliar", "high"),
+            },
+        )
+    )
+    lowest = rate('score_percentile_bucket{le="0.1"}', "score")
+    board.with_panel(
+        lines(
+            "Changed inputs? Images in each score's lowest tenth",
+            "The share of images that score below 90% of the validation images.",
+            _SHARE,
+            {
+                "{{score}}": f"{lowest} / {rate('score_percentile_count', 'score')}",
+                "expected": "vector(0.1)",
+            },
+        )
+    )
+    board.with_panel(
+        lines(
+            "Changed inputs? Each score's median",
+            "As a percentile of the validation images. Lower is less confident or less familiar.",
+            _SHARE,
+            {"{{score}}": quantile(0.5, "score_percentile", "score"), "expected": "vector(0.5)"},
+        )
+    )
+    board.with_panel(
+        lines(
+            "Rejection rate by replica",
+            "One line apart from the others points at that replica, or at who calls it.",
+            _SHARE,
+            {
+                "{{instance}}": f"{rate(rejected, 'instance')} / "
+                + rate("decisions_total", "instance")
+            },
+        )
+    )
+    tenths = 'score_percentile_bucket{score="confidence", le=~"0[.][1-9]|[+]Inf"}'
+    board.with_panel(
+        buckets(
+            "Confidence, by tenth of the validation images",
+            "Without drift every row has the same shade.",
+            per_answer(tenths, "le"),
+        )
+    )
+    board.with_panel(
+        timeline(
+            "Alerts",
+            "docs/monitoring.md has a runbook entry for each.",
+            {
+                "{{alertname}}": "count by (alertname) "
+                '(ALERTS{alertname=~"Sircplus.*", alertstate="firing"})'
+            },
+        ).no_value("None")
+    )
+
+
+def add_classes(board: dashboard.Dashboard) -> None:
+    shares = per_answer("predictions_total", "label")
+    board.with_row(dashboard.Row("Predictions"))
+    board.with_panel(
+        lines(
+            "Mix of predicted classes",
+            "The 30 classes predicted most on the validation images, and the rest as (other).",
+            _SHARE,
+            {"{{label}}": f"{shares} > 0"},
+        )
+    )
+    board.with_panel(
+        lines(
+            "Class share, minus its share at calibration",
+            "Without drift every line stays near zero.",
+            _SHARE,
+            {"{{label}}": f"{shares} - avg by (label) (sircplus_expected_class_share)"},
+        )
+    )
+    board.with_panel(
+        lines(
+            "Answers by stage",
+            "In a cascade, harder images send more work to stage 1.",
+            _SHARE,
+            {"stage {{stage}}": per_answer("stage_answers_total", "stage")},
+        )
+    )
+
+
+def add_service(board: dashboard.Dashboard) -> None:
+    board.with_row(dashboard.Row("Service"))
+    total = '{stage="total"}'
+    panels = (
+        lines(
+            "Traffic",
+            "A request may hold many images.",
+            "cps",
+            {
+                "images answered": rate("decisions_total"),
+                "requests, status {{status}}": rate("requests_total", "status"),
+            },
+        ),
+        lines(
+            "Errors",
+            "Failed requests, and failed images of a batch.",
+            "cps",
+            {"{{code}}": f"{rate('errors_total', 'code')} > 0"},
+        ).no_value("None"),
+        lines(
+            "Latency",
+            "Of answered requests, from their first byte.",
+            "s",
+            {f"p{p}": quantile(p / 100, "stage_seconds", selector=total) for p in (50, 95, 99)},
+        ),
+        lines(
+            "Latency by stage, p95",
+            "Read is per request, decode and queue per image, inference and scoring per batch.",
+            "s",
+            {"{{stage}}": quantile(0.95, "stage_seconds", "stage", '{stage!="total"}')},
+        ),
+        lines(
+            "Queue",
+            "Images admitted and not yet answered, as a share of the limit. Beyond it come 503s.",
+            _SHARE,
+            {"{{instance}}": "sircplus_queue_images / sircplus_queue_capacity"},
+        ),
+        lines(
+            "Batch size",
+            "Images in each inference. It grows with load.",
+            "short",
+            {"mean": f"{rate('batch_size_sum')} / {rate('batch_size_count')}"},
+        ),
+        lines(
+            "Replicas",
+            "Those that Prometheus reaches, and those in trouble.",
+            "short",
+            {
+                "up": 'sum(up{job="sircplus"})',
+                "engine down": "sum(sircplus_engine_down)",
+                "GPU unusable": "sum(sircplus_gpu_missing)",
+                "last reload failed": "sum(sircplus_reload_failed)",
+            },
+        ),
+        lines(
+            "Threshold",
+            "It changes only with the bundle or the precision.",
+            "short",
+            {"highest": "max(sircplus_threshold)", "lowest": "min(sircplus_threshold)"},
+        ),
+        lines(
+            "Review folder",
+            "What became of the images that were sampled. All zero while it is off.",
+            "cps",
+            {"{{result}}": rate("review_images_total", "result")},
+        ),
+    )
+    for panel in panels:
+        board.with_panel(panel)
+
+
+def render() -> str:
+    window = (
+        dashboard.CustomVariable("window")
+        .label("Averaged over")
+        .values(",".join(_WINDOWS))
+        .options([VariableOption(each == _WINDOWS[0], each, each) for each in _WINDOWS])
+        .current(VariableOption(True, _WINDOWS[0], _WINDOWS[0]))
+    )
+    board = (
+        dashboard.Dashboard("sircplus")
+        .uid("sircplus")
+        .time("now-30m", "now")
+        .refresh("10s")
+        .tooltip(DashboardCursorSync.CROSSHAIR)
+        .with_variable(
+            dashboard.DatasourceVariable("datasource").label("Source").type("prometheus")
+        )
+        .with_variable(window)
+    )
+    for add in (add_causes, add_classes, add_service):
+        add(board)
+    built = board.build()
+    for number, panel in enumerate(built.panels or [], start=1):
+        panel.id_val = number
+    return JSONEncoder(sort_keys=True, indent=1).encode(built) + "\n"
+
+
+def _replicas_by(labels: str) -> str:
+    return f"count by ({labels}) (sircplus_bundle_info == 1)"
+
+
+if __name__ == "__main__":
+    JSON_FILE.write_text(render())
