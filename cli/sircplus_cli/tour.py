@@ -5,13 +5,11 @@ import os
 import socket
 import subprocess
 import sys
-import tempfile
 import time
 import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
 
 from rich import box
 from rich.table import Table
@@ -69,21 +67,13 @@ def _service(folder: Path, port: int) -> Iterator[subprocess.Popen[bytes]]:
     # Settings meant for a real service, such as its host or keys, do not apply to the demo.
     environment = {k: v for k, v in os.environ.items() if not k.startswith("SIRCPLUS_")}
     environment |= {"SIRCPLUS_PORT": str(port), "SIRCPLUS_SAMPLES": str(folder / "samples")}
-    with (
-        tempfile.TemporaryFile("a+b") as log,
-        subprocess.Popen(command, env=environment, stderr=log) as process,
-    ):
+    log = folder / "service.log"
+    with log.open("wb") as sink, subprocess.Popen(command, env=environment, stderr=sink) as process:
         try:
-            while not _has_started(log):
+            while b'"Serving"' not in log.read_bytes():
                 if process.poll() is not None:
-                    log.seek(0)
-                    raise SircplusError(log.read().decode().removeprefix("Error: "))
+                    raise SircplusError(log.read_text().removeprefix("Error: "))
                 time.sleep(0.1)
             yield process
         finally:
             process.terminate()
-
-
-def _has_started(log: IO[bytes]) -> bool:
-    log.seek(0)
-    return b'"Serving"' in log.read()

@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageFilter
 from torch import nn
 
 from sircplus import SelectiveClassifier
@@ -15,6 +15,7 @@ from sircplus.scores import SCORES
 from sircplus_calibration import retarget
 from sircplus_calibration.features.extraction import pixel_digest
 from sircplus_calibration.fitting import faster_variant
+from sircplus_calibration.fitting.score_names import LEARNED_BY
 from tests.support.models import export
 
 
@@ -84,7 +85,7 @@ def test_the_bank_is_bounded(calibrate_digits):
 
 
 def test_every_score_can_be_served(calibrate_digits, digits):
-    for name in [*sorted(SCORES.keys() - {"known_outliers", "synthetic_outliers"}), "gen+vim+nci"]:
+    for name in [*sorted(SCORES.keys() - LEARNED_BY.keys()), "gen+vim+nci"]:
         bundle = calibrate_digits(score=name)
         accepted, right, answers = judge(bundle, digits / "test")
         assert list(answers[0].scores) == name.split("+")
@@ -219,17 +220,17 @@ def test_a_cascade_keeps_the_target(calibrate_digits, small_onnx, digits, tmp_pa
 def test_known_outliers_teach_it_to_refuse_their_kind(
     calibrate_digits, small_onnx, digits, bundle, tmp_path, caplog, cascade
 ):
-    def sideways(picture):
-        return picture.rotate(90)
+    def blurred(picture):
+        return picture.filter(ImageFilter.GaussianBlur(2))
 
-    examples = derived(digits / "train", tmp_path / "examples", sideways, step=15)
-    unseen = derived(digits / "test", tmp_path / "unseen", sideways)
+    examples = derived(digits / "train", tmp_path / "examples", blurred, step=15)
+    unseen = derived(digits / "test", tmp_path / "unseen", blurred)
     options = {"fast_model": small_onnx, "precision": "int8"} if cascade else {}
     with caplog.at_level("INFO", "sircplus"):
         shutil.copy(digits / "samples/clean/digit-5.png", examples / "ordinary.png")
         taught = calibrate_digits(outliers=examples, **options)
     assert (
-        judge(taught, unseen)[0].mean() < 0.8 * judge(calibrate_digits(**options), unseen)[0].mean()
+        judge(taught, unseen)[0].mean() < 0.5 * judge(calibrate_digits(**options), unseen)[0].mean()
     )
     assert 0.92 <= recall(taught, digits) <= 0.99
     assert "ordinary.png" in caplog.text

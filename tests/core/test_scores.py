@@ -109,6 +109,11 @@ def test_the_tuned_recipes_scores_follow_their_formulas(fitted):
     )
     close(batch["known_outliers"], -(ours @ theirs.T).max(axis=1))
     close(batch["synthetic_outliers"], -(ours @ theirs.T).mean(axis=1))
+    ridged = np.cov(directions.T, bias=True) + 0.01 * variances.mean() * np.eye(len(axes))
+    towards = np.linalg.inv(ridged) @ (unit(fitted.outliers).mean(axis=0) - directions.mean(axis=0))
+    np.testing.assert_allclose(
+        batch["known_direction"], (directions.mean(0) - unit(QUERY)) @ towards, atol=1e-2
+    )
 
 
 def test_m_gamma_and_temperature_are_parameters(fitted):

@@ -36,7 +36,7 @@ class Server:
     """`sircplus serve` on a free loopback port. Use it in a `with` block."""
 
     def __init__(self, bundle, *arguments, env=None, command=COMMAND):
-        self._log = tempfile.TemporaryFile("a+")  # noqa: SIM115
+        self._log = tempfile.NamedTemporaryFile()  # noqa: SIM115
         self.process = subprocess.Popen(
             [*command, "serve", str(bundle), "--port", "0", *map(str, arguments)],
             stderr=self._log,
@@ -62,8 +62,7 @@ class Server:
 
     @property
     def log_text(self):
-        self._log.seek(0)
-        return self._log.read()
+        return Path(self._log.name).read_text()
 
     @property
     def log(self):

@@ -1,19 +1,25 @@
-"""`--outliers`: one more secondary score, from examples of what should be refused."""
+"""`--outliers`: further secondary scores, from examples of what should be refused."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
-from sircplus.arrays import Array
+from sircplus.arrays import Array, Tensors
 from sircplus.errors import UsageError
 from sircplus.scores.recipe import Recipe, ScoreTable
 from sircplus_calibration.features.extraction import Features
 from sircplus_calibration.fitting.recipes import fit_secondary
 from sircplus_calibration.journal import Journal
 
-KNOWN_SCORE = "known_outliers"
+NEAREST, DIRECTION = KNOWN_SCORES = ("known_outliers", "known_direction")
 # Every request is compared with each example.
 MAX_EXAMPLES = 500
 
-_OFFSET = 1.75
+# (μ − a)/σ and bσ
+_GATES = {NEAREST: (1.75, 1.0), DIRECTION: (2.0, 3.0)}
+# The direction costs a little on outliers of other kinds, so it must clearly help on these.
+_DIRECTION_GAIN = 0.15
+_FEWEST_FOR_DIRECTION = 20
 _ORDINARY_QUANTILE = 0.25
 
 
@@ -31,19 +37,54 @@ def usable_examples(examples: Features, validation_digests: Array, journal: Jour
     return own.rows(slice(MAX_EXAMPLES))
 
 
-def with_known_outliers(recipe: Recipe, validation: ScoreTable) -> Recipe:
-    secondary = fit_secondary(KNOWN_SCORE, validation[KNOWN_SCORE], offset=_OFFSET)
-    secondaries = (*(recipe.secondaries or ()), *filter(None, [secondary]))
-    return recipe.model_copy(update={"secondaries": secondaries})
-
-
-def look_ordinary(
-    recipe: Recipe, examples: ScoreTable, embeddings: Array, correct_confidence: Array
-) -> Array:
-    """Which examples, judged by the other ones alone, outscore a quarter of correct images."""
-    similarities = embeddings @ embeddings.T
+def left_out(examples: ScoreTable, known: Tensors) -> ScoreTable:
+    """Each example's scores as if only the other examples had been given."""
+    similarities = known["embeddings"] @ known["embeddings"].T
     np.fill_diagonal(similarities, -1)
-    left_out = ScoreTable(examples | {KNOWN_SCORE: -similarities.max(axis=1)})
-    usual = np.quantile(correct_confidence, _ORDINARY_QUANTILE)
-    ordinary: Array = recipe.apply(left_out)["confidence"] > usual
-    return ordinary
+    return ScoreTable(examples | {NEAREST: -similarities.max(axis=1), DIRECTION: known["left_out"]})
+
+
+@dataclass(frozen=True)
+class KnownOutliers:
+    """`validation` holds the unreserved rows only, and `examples` comes from `left_out`."""
+
+    base: Recipe
+    validation: ScoreTable
+    correct: Array
+    examples: ScoreTable
+
+    def choose(self) -> tuple[tuple[str, ...], str]:
+        """The scores to add, and why. The direction is for outliers that resemble a class."""
+        before, nearest, both = (self._accepted(KNOWN_SCORES[:count]) for count in range(3))
+        helps = (
+            len(self.examples[NEAREST]) >= _FEWEST_FOR_DIRECTION
+            and both <= nearest - _DIRECTION_GAIN
+        )
+        names = KNOWN_SCORES if helps else (NEAREST,)
+        return names, (
+            f"Added {' and '.join(names)}. Each left out, {both if helps else nearest:.0%} of "
+            f"the outliers are accepted at 95% recall, against {before:.0%} without."
+        )
+
+    def recipe(self, names: tuple[str, ...]) -> Recipe:
+        added = (
+            fit_secondary(
+                name, self.validation[name], offset=_GATES[name][0], slope=_GATES[name][1]
+            )
+            for name in names
+        )
+        secondaries = (*(self.base.secondaries or ()), *filter(None, added))
+        return self.base.model_copy(update={"secondaries": secondaries})
+
+    def look_ordinary(self, names: tuple[str, ...]) -> Array:
+        """Which examples outscore a quarter of the correctly classified images."""
+        return self._reach(names, _ORDINARY_QUANTILE)
+
+    def _accepted(self, names: tuple[str, ...]) -> float:
+        return float(self._reach(names, 0.05).mean())
+
+    def _reach(self, names: tuple[str, ...], quantile: float) -> Array:
+        recipe = self.recipe(names)
+        usual = recipe.apply(self.validation)["confidence"][self.correct]
+        reached: Array = recipe.apply(self.examples)["confidence"] >= np.quantile(usual, quantile)
+        return reached

@@ -8,7 +8,11 @@ from sircplus.scores import SCORES
 
 PAPER_PRIMARIES = ("msp", "doctor", "entropy")
 PAPER_SECONDARIES = ("knn", "residual", "l1_norm")
-_LEARNED_BY = {"known_outliers": "--outliers", "synthetic_outliers": "--recipe tuned"}
+LEARNED_BY = {
+    "known_outliers": "--outliers",
+    "known_direction": "--outliers",
+    "synthetic_outliers": "--recipe tuned",
+}
 
 
 @dataclass(frozen=True)
@@ -44,8 +48,8 @@ def parse_score(name: str) -> Combination:
             raise UsageError(
                 "odin needs gradients, so it cannot be served. See `evaluate --model`."
             )
-        if part in _LEARNED_BY:
-            raise UsageError(f"{part} cannot be asked for by name: {_LEARNED_BY[part]} adds it.")
+        if part in LEARNED_BY:
+            raise UsageError(f"{part} cannot be asked for by name: {LEARNED_BY[part]} adds it.")
         if part not in SCORES:
             nearest = difflib.get_close_matches(part, [*SCORES, *PAPER_COMBINATIONS], 1, 0)[0]
             raise UsageError(

@@ -22,6 +22,7 @@ _FULL_SEARCH_NUMBERS = 1_000_000
 _DAMPED_AXES = 32
 # An axis is damped once its variance nears this many times the mean variance.
 _DAMPING_RIDGE = 10
+_DIRECTION_RIDGE = 0.01
 
 
 @dataclass(frozen=True)
@@ -128,11 +129,10 @@ class StatisticsFit:
         }
 
     def embedding(self) -> Tensors:
-        centre = self._sums.unit_sum / self._sums.count
-        covariance = self._sums.unit_outer / self._sums.count - np.outer(centre, centre)
+        centre, covariance = self._unit_moments()
         strongest = (max(0, len(centre) - _DAMPED_AXES), len(centre) - 1)
         variances, axes = scipy.linalg.eigh(covariance, subset_by_index=strongest)
-        ridge = _DAMPING_RIDGE * max(np.trace(covariance) / len(centre), 1e-12)
+        ridge = _DAMPING_RIDGE * _mean_variance(covariance)
         damping = 1 - np.sqrt(ridge / (np.maximum(variances, 0) + ridge))
         return {"centre": centre, "axes": axes.T, "damping": damping}
 
@@ -145,7 +145,20 @@ class StatisticsFit:
 
     def known(self) -> Tensors:
         assert self._examples.known is not None
-        return {"embeddings": self._embedded(self._examples.known)}
+        centre, covariance = self._unit_moments()
+        covariance[np.diag_indices(len(centre))] += _DIRECTION_RIDGE * _mean_variance(covariance)
+        offsets = unit_rows(self._examples.known) - centre
+        whitened = scipy.linalg.solve(covariance, offsets.T, assume_a="positive definite").T
+        products = offsets @ whitened.T
+        return {
+            "embeddings": self._embedded(self._examples.known),
+            "direction": whitened.mean(axis=0),
+            "left_out": (products.diagonal() - products.sum(axis=1)) / max(1, len(offsets) - 1),
+        }
+
+    def _unit_moments(self) -> tuple[Array, Array]:
+        centre = self._sums.unit_sum / self._sums.count
+        return centre, self._sums.unit_outer / self._sums.count - np.outer(centre, centre)
 
     def _embedded(self, features: Array) -> Array:
         return embed(unit_rows(features), self.statistics["embedding"])
@@ -160,6 +173,10 @@ def _spectrum(matrix: Array, floor: float = 0.0) -> tuple[Array, Array]:
     values, vectors = np.linalg.eigh(matrix)
     kept = np.flatnonzero(values > max(floor, _VARIANCE_CUTOFF * values[-1], 0))[::-1]
     return values[kept], vectors.T[kept]
+
+
+def _mean_variance(covariance: Array) -> float:
+    return max(float(np.trace(covariance)) / len(covariance), 1e-12)
 
 
 def _stored(group: Tensors) -> Tensors:

@@ -15,26 +15,19 @@ from sircplus.scores import Parameters
 from sircplus.scores.recipe import Recipe, ScoreTable
 from sircplus_calibration.features.extraction import Extraction, Features
 from sircplus_calibration.fitting.known_outliers import (
-    KNOWN_SCORE,
-    look_ordinary,
+    left_out,
     usable_examples,
-    with_known_outliers,
 )
 from sircplus_calibration.fitting.operating_point import ScoredVariant
-from sircplus_calibration.fitting.recipes import fit_combination
+from sircplus_calibration.fitting.recipe_choice import Evidence, RecipeChooser
 from sircplus_calibration.fitting.reference import NO_FOLD, Reference
 from sircplus_calibration.fitting.score_names import (
-    PAPER_RECIPE,
     PAPER_SECONDARIES,
-    Combination,
-    parse_score,
 )
 from sircplus_calibration.fitting.split import Split
 from sircplus_calibration.fitting.statistics import Examples
 from sircplus_calibration.fitting.synthetic import MAKERS, Synthetic, synthesize
-from sircplus_calibration.fitting.tuning import NEEDED_SCORES, Choice, Tuning
 from sircplus_calibration.inputs import Inputs
-from sircplus_calibration.journal import logger
 from sircplus_calibration.models.network import Network
 from sircplus_calibration.options import Options
 from sircplus_calibration.probes import probe_pixels
@@ -66,7 +59,10 @@ class VariantFitter:
         self.journal = extraction.journal
         self.probes = probe_pixels(inputs.preprocessing)
         self._other_digests: list[Array] = []
-        self._choices: dict[str, Choice] = {}
+        self._choosers = {
+            role: RecipeChooser(options, self.journal, is_main=role == "main")
+            for role in ("main", "fast")
+        }
 
     @property
     def rows(self) -> Rows:
@@ -82,11 +78,8 @@ class VariantFitter:
     @cached_property
     def _synthetic(self) -> Synthetic | None:
         """Tuning learns from them, and a cascade's exit is checked on them."""
-        return synthesize(self.sample_pixels) if self._tuned or self.inputs.fast else None
-
-    @property
-    def _tuned(self) -> bool:
-        return self.options.recipe == "tuned" and not self.options.score
+        needed = self._choosers["main"].tuned or self.inputs.fast
+        return synthesize(self.sample_pixels) if needed else None
 
     def validate(self, network: Network, graph: bytes, precision: Precision) -> Features | None:
         description = f"{network.name}, {precision}: validation"
@@ -106,17 +99,26 @@ class VariantFitter:
         bank_rows = len(groups["bank"]["rows"])
         parameters = self.options.parameters(bank_rows, network.class_count)
         with self.journal.step(f"{title}: fitting"):
-            tables = self._score(reference, rows | {"validation": validation}, parameters)
-            recipe = self._fit_recipe(role, tables, parameters)
+            chooser = self._choosers[role]
+            tables = self._score(
+                reference, rows | {"validation": validation}, chooser.score_names, parameters
+            )
+            unreserved, known = ~self.split.reserved, rows.get("known")
+            correct = self.rows.correct(tables["validation"]["predicted"])
+            evidence = Evidence(
+                validation=tables["validation"].rows(unreserved),
+                correct=correct[unreserved],
+                parameters=parameters,
+                synthetic=tables["synthetic"],
+                kinds=self._synthetic.kinds if self._synthetic else np.arange(0),
+                known=left_out(tables["known"], groups["known"]) if known else None,
+                known_paths=[self.inputs.outliers[at] for at in (known.positions if known else ())],
+            )
+            recipe = chooser.fit(evidence)
 
-        tables.setdefault("synthetic", tables["probes"].rows(np.arange(0)))
-        columns = {name: _columns(recipe, table) for name, table in tables.items()}
-        stored = StoredScores(columns["validation"], columns["synthetic"], columns["probes"])
-        correct = self.rows.correct(stored.validation["predicted"])
-        if "known" in rows and (role, precision) == ("main", "fp32"):
-            usual = stored.validation["confidence"][correct]
-            ordinary = look_ordinary(recipe, tables["known"], groups["known"]["embeddings"], usual)
-            self._point_out(rows["known"].positions[ordinary])
+        stored = StoredScores(
+            *(_columns(recipe, tables[name]) for name in ("validation", "synthetic", "probes"))
+        )
         stem = f"{role}-{precision}"
         variant = Variant(
             graph=f"{stem}.onnx",
@@ -129,7 +131,7 @@ class VariantFitter:
         )
         files = {variant.graph: graph, variant.scores: safetensors.numpy.save(stored.pack())}
         files |= {variant.statistics[g]: safetensors.numpy.save(t) for g, t in groups.items()}
-        counts = reference.training_rows, bank_rows, len(rows.get("known", ()))
+        counts = reference.training_rows, bank_rows, len(evidence.known_paths)
         return FittedVariant(precision, variant, stored, files, *counts)
 
     def _run_extra_images(self, graph: bytes, title: str) -> tuple[dict[str, Features], Examples]:
@@ -150,47 +152,18 @@ class VariantFitter:
         return rows, Examples(by_kind, known)
 
     def _score(
-        self, reference: Reference, rows: dict[str, Features], parameters: Parameters
+        self,
+        reference: Reference,
+        rows: dict[str, Features],
+        names: list[str],
+        parameters: Parameters,
     ) -> dict[str, ScoreTable]:
-        names = [*self._combination.names, *PAPER_SECONDARIES]
-        names += NEEDED_SCORES if self._tuned else []
-        names += [KNOWN_SCORE] if "known" in rows else []
         folds = {"validation": reference.folds}
         if self._synthetic:  # each is as close to its source as a copy would be
             folds["synthetic"] = reference.folds[~self.split.reserved][self._synthetic.sources]
         sets = [(own, folds.get(name, NO_FOLD)) for name, own in rows.items()]
-        return dict(zip(rows, reference.score(sets, names, parameters), strict=True))
-
-    def _fit_recipe(
-        self, role: str, tables: dict[str, ScoreTable], parameters: Parameters
-    ) -> Recipe:
-        unreserved = ~self.split.reserved
-        validation = tables["validation"].rows(unreserved)
-        if self._tuned and self._synthetic:
-            correct = self.rows.correct(tables["validation"]["predicted"])[unreserved]
-            tuning = Tuning(
-                validation, correct, tables["synthetic"], self._synthetic.kinds, parameters
-            )
-            if role not in self._choices:  # fp32 chooses, so that a model's variants agree
-                self._choices[role] = choice = tuning.choose()
-                self.journal.note(("Fast model: " if role == "fast" else "") + choice.why)
-            recipe = tuning.recipe(self._choices[role].primary)
-        else:
-            recipe = fit_combination(self._combination, validation, parameters)
-        return with_known_outliers(recipe, validation) if "known" in tables else recipe
-
-    @property
-    def _combination(self) -> Combination:
-        return parse_score(self.options.score) if self.options.score else PAPER_RECIPE
-
-    def _point_out(self, positions: Array) -> None:
-        for position in sorted(positions):
-            logger.info("Looks like an ordinary image: %r", str(self.inputs.outliers[position]))
-        if len(positions):
-            self.journal.warn(
-                f"{len(positions):,} image(s) in --outliers look like ordinary images of a class. "
-                "If they are, remove them: images like them will be rejected more often."
-            )
+        tables = dict(zip(rows, reference.score(sets, names, parameters), strict=True))
+        return {"synthetic": tables["probes"].rows(np.arange(0))} | tables
 
     def _training_rows(self, graph: bytes, title: str) -> Iterator[tuple[Features, Array]]:
         """Without the images that are also in --val, which would make those look too familiar."""

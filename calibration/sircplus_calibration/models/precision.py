@@ -8,10 +8,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import onnx
 
 from sircplus.arrays import Array
 from sircplus.bundle.manifest import Precision
+from sircplus.parallel import batched
 from sircplus.runtime.engine import PIXELS, Engine
 from sircplus.runtime.hardware import Hardware
 from sircplus_calibration.models.network import Network
@@ -19,6 +21,9 @@ from sircplus_calibration.models.weight_rounding import round_convolutions
 
 _QUANTIZED = ["Conv", "Gemm", "MatMul", "Add", "Relu", "Clip", "MaxPool", "AveragePool", "Concat"]
 _MEAN_IMAGES = 32
+# A range is the mean of the extremes in groups of this many images. The extremes over all of them
+# would spend most of the 256 levels on values that hardly occur.
+_RANGE_GROUP = 4
 _REDUCTIONS = ["ReduceMean", "ReduceSum", "ReduceL2", "GlobalAveragePool", "Softmax", "Resize"]
 
 
@@ -42,7 +47,7 @@ def milliseconds_per_image(graph: bytes, pixels: Array, hardware: Hardware) -> f
 
 class _Samples:
     def __init__(self, pixels: Array) -> None:
-        self._feeds = ({PIXELS: image[None]} for image in pixels)
+        self._feeds = ({PIXELS: np.stack(group)} for group in batched(pixels, _RANGE_GROUP))
 
     def get_next(self) -> dict[str, Array] | None:
         return next(self._feeds, None)
@@ -68,6 +73,7 @@ def _int8(network: Network, samples: Array) -> bytes:
             reduce_range=True,
             activation_type=quantization.QuantType.QUInt8,
             weight_type=quantization.QuantType.QInt8,
+            extra_options={"CalibMovingAverage": True},
         )
         return result.read_bytes()
 

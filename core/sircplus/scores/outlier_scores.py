@@ -12,6 +12,14 @@ def known_outliers(batch: Batch) -> Array:
 
 
 @score("features")
+def known_direction(batch: Batch) -> Array:
+    """Minus the position of ẑ along Fisher's discriminant, from ID towards the `--outliers`"""
+    centred = batch.directions - batch.statistics["embedding"]["centre"]
+    position: Array = centred @ batch.statistics["known"]["direction"]
+    return -position
+
+
+@score("features")
 def synthetic_outliers(batch: Batch) -> Array:
     """Minus the mean cosine to the outliers that calibration made from ID images"""
     mean: Array = kind_similarities(batch).mean(axis=1)

@@ -1,0 +1,68 @@
+"""The quality of the answers that a server gave over HTTP, against a reference server's."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from benchmarks.load import Reply
+from sircplus.arrays import Array
+from sircplus_calibration.evaluation.metrics import Accepted, Costs, Sweep, image_shares
+
+FIGURES = ("Top-1", "Accepted, right", "Accepted, wrong", "OOD accepted", "Risk@95 × 100")
+_DRAWS = 1000
+
+
+@dataclass(frozen=True)
+class Served:
+    """`sets` is 0 for ID images, and counts the OOD sets from 1."""
+
+    correct: Array
+    accepted: Array
+    confidence: Array
+    sets: Array
+
+    @classmethod
+    def of(cls, replies: Sequence[Reply], labels: Array, sets: Array) -> "Served":
+        """A peer accepts everything. Its confidence is its softmax probability."""
+        answers = [json.loads(reply.body) for reply in sorted(replies)]
+        answers = [answer[0] if isinstance(answer, list) else answer for answer in answers]
+        predicted = [answer.get("prediction", answer)["class_index"] for answer in answers]
+        return cls(
+            correct=np.array(predicted) == labels,
+            accepted=np.array([answer.get("decision") != "reject" for answer in answers]),
+            confidence=np.array([a.get("confidence", a.get("probability")) for a in answers]),
+            sets=sets,
+        )
+
+    def figures(self, counts: Array) -> Array:
+        """In percent, for each draw; `counts` says how often a draw holds each image."""
+        shares = image_shares(self.correct, self.sets)
+        answered = Accepted(*((counts * self.accepted) @ share for share in shares))
+        risk = (
+            Sweep(self.confidence, self.correct, self.sets)
+            .curve(counts)
+            .risk_at_95(Costs(0.5, 0.5))
+        )
+        return 100 * np.array(
+            [counts @ shares[0], answered.right, answered.wrong, answered.ood, risk]
+        )
+
+    def cells(self, reference: "Served") -> list[str]:
+        """Each figure, with the paired 95% interval of its difference from the reference's."""
+        values = self.figures(np.ones((1, len(self.sets))))[:, 0]
+        if self is reference:
+            return [f"{value:.1f}" for value in values]
+        random, counts = np.random.default_rng(0), np.empty((_DRAWS, len(self.sets)))
+        for number, size in enumerate(np.bincount(self.sets)):
+            counts[:, self.sets == number] = random.multinomial(
+                size, np.full(size, 1 / size), _DRAWS
+            )
+        lows, highs = np.quantile(
+            self.figures(counts) - reference.figures(counts), [0.025, 0.975], axis=1
+        )
+        return [
+            f"{v:.1f} ({low:+.1f} to {high:+.1f})"
+            for v, low, high in zip(values, lows, highs, strict=True)
+        ]

@@ -1,0 +1,235 @@
+"""sircplus beside plain FastAPI, LitServe and BentoML, on the same graph and the same JPEGs.
+
+The servers take turns, round after round, so that a noisy moment hits them all alike.
+"""
+
+import io
+import random
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from benchmarks.answer_quality import FIGURES, Served
+from benchmarks.contenders import Contender, Tuning, ours, tunings
+from benchmarks.load import Reply, closed_loop, per_second
+from benchmarks.workspace import Workspace, arguments, print_table
+from sircplus.bundle.reading import Bundle, read_manifest
+from sircplus.parallel import threaded_map
+from sircplus.runtime.engine import Engine
+from sircplus.runtime.hardware import Hardware, available_cores
+from sircplus_calibration.data.classes import Classes
+from sircplus_calibration.data.datasets import read_dataset, read_named_sets
+
+PARTS = ("photos", "large", "free")
+CLIENTS = (1, 8, 64)
+
+# For each contender's name and number of clients, the replies of each round.
+Results = dict[tuple[str, int], list[list[Reply]]]
+
+
+class Race:
+    def __init__(self, rounds: int, seconds: float) -> None:
+        self._rounds, self._seconds = rounds, seconds
+
+    def run(
+        self, contenders: Sequence[Contender], images: list[bytes], clients: Sequence[int]
+    ) -> Results:
+        results: Results = defaultdict(list)
+        for turn in range(self._rounds):
+            shuffled = random.Random(turn).sample(images, len(images))
+            for contender in random.Random(turn).sample(contenders, len(contenders)):
+                requests = list(map(contender.request, shuffled))
+                with contender.awake():
+                    for count in clients:
+                        replies = closed_loop(contender.port, requests, count, self._seconds)
+                        if failed := sum(reply.status != 200 for reply in replies):
+                            print(f"{contender.name} failed {failed} requests with {count} clients")
+                        results[contender.name, count].append(replies)
+        return results
+
+
+def rate(results: Results, contender: Contender, clients: int) -> float:
+    return float(np.median([per_second(replies) for replies in results[contender.name, clients]]))
+
+
+def best_rate(results: Results, contender: Contender) -> float:
+    return max(
+        rate(results, contender, clients)
+        for name, clients in list(results)
+        if name == contender.name
+    )
+
+
+def latency(results: Results, contender: Contender, clients: int, quantile: float = 0.5) -> float:
+    rounds = results[contender.name, clients]
+    return 1000 * float(
+        np.quantile([reply.latency for replies in rounds for reply in replies], quantile)
+    )
+
+
+def report(
+    title: str, results: Results, contenders: Sequence[Contender], peers: Sequence[Contender]
+) -> None:
+    clients = sorted({count for _, count in results})
+    best = max(best_rate(results, peer) for peer in peers)
+    rows = [
+        [
+            contender.name,
+            *(
+                f"{rate(results, contender, count):.1f}; "
+                f"{latency(results, contender, count):.1f} / "
+                f"{latency(results, contender, count, 0.99):.0f}"
+                for count in clients
+            ),
+            f"{best_rate(results, contender) / best:.2f}×",
+            f"{contender.megabytes:.0f}",
+            f"{contender.start_seconds:.1f}",
+        ]
+        for contender in contenders
+    ]
+    header = [
+        "Server",
+        *(f"{count} at once" for count in clients),
+        "Of best peer",
+        "MB",
+        "Start, s",
+    ]
+    print_table(f"{title}: images a second; p50 / p99 in ms", header, rows)
+
+
+@contextmanager
+def started(contenders: Sequence[Contender], image: bytes) -> Iterator[None]:
+    with ExitStack() as stack:
+        for contender in contenders:
+            stack.enter_context(contender.running(image))
+        yield
+
+
+def engine_ceiling(bundle: Path, precision: str, device: str, seconds: float = 4) -> float:
+    """Images a second from the network alone, on pixels that are decoded already."""
+    opened, hardware = Bundle.open(bundle), Hardware.detect(device)
+    engine = Engine(opened.read(opened.manifest.stages[-1].variants[precision].graph), hardware)
+    rates = []
+    for size in (1, hardware.batch_size):
+        batch = opened.tensors("probes.safetensors")["pixels"][:1].repeat(size, axis=0)
+        engine.run(batch, alone=False)
+        started_at = time.perf_counter()
+        turns = iter(lambda end=started_at + seconds / 2: time.perf_counter() < end, False)
+        runs = threaded_map(
+            lambda _, batch=batch: engine.run(batch, alone=False), turns, hardware.threads
+        )
+        rates.append(size * sum(1 for _ in runs) / (time.perf_counter() - started_at))
+    return max(rates)
+
+
+def photos(space: Workspace, race: Race, setups: list[Tuning], workers: str) -> Tuning:
+    bundle, device = space.default_bundle, space.device
+    manifest = read_manifest(bundle)
+    faster = list(manifest.operating_points)[-1]
+    test = read_dataset(space.data / "imagenet/test")
+    ood_sets = list(read_named_sets(space.data / "imagenet/ood").values())
+    images = [path.read_bytes() for path in test.paths]
+    ood = [path.read_bytes() for paths in ood_sets for path in paths]
+
+    peers = [setup.contender(bundle, device) for setup in setups]
+    own = [
+        ours("sircplus fp32", bundle, device, workers, "--precision=fp32"),
+        ours("sircplus", bundle, device, workers),
+        ours("sircplus cascade", space.cascade_bundle, device, workers),
+    ]
+    with started([*peers, *own], images[0]):
+        trial = Race(rounds=2, seconds=2).run(peers, images, (8,))
+        best_setup, best_peer = max(
+            zip(setups, peers, strict=True), key=lambda p: best_rate(trial, p[1])
+        )
+        helped = best_setup.contender(bundle, device, faster)
+        with started([helped], images[0]):
+            results = race.run([*peers, helped, *own], images, CLIENTS)
+            report("imagenet/test", results, [*peers, helped, *own], peers)
+            quickest = min(latency(results, peer, 1) for peer in peers)
+            print(f"\np50 alone, of the best peer's: {latency(results, own[1], 1) / quickest:.2f}×")
+            for precision in manifest.operating_points:
+                ceiling = engine_ceiling(bundle, precision, device)
+                print(f"Bare engine, {precision}: {ceiling:.1f} images a second")
+
+            mixed = images + random.Random(0).sample(ood, len(images))
+            field = [best_peer, *own[1:]]
+            report("Half OOD", race.run(field, mixed, (8,)), field, [best_peer])
+
+            sets = np.repeat(np.arange(1 + len(ood_sets)), [len(images), *map(len, ood_sets)])
+            labels = np.append(Classes.of_bundle(manifest).indices(test), np.full(len(ood), -1))
+            served = {}
+            for contender in (*own, best_peer, helped):
+                with contender.awake():
+                    replies = closed_loop(
+                        contender.port, list(map(contender.request, images + ood)), 8
+                    )
+                served[contender.name] = Served.of(replies, labels, sets)
+    rows = [[name, *answers.cells(served[own[0].name])] for name, answers in served.items()]
+    print_table(
+        "Quality in % (95% interval of the difference from the first row)",
+        ["Server", *FIGURES],
+        rows,
+    )
+    return best_setup
+
+
+def large(space: Workspace, race: Race, setup: Tuning, workers: str) -> None:
+    bundle, device = space.default_bundle, space.device
+    images = [twelve_megapixels(path) for path in sorted((space.data / "photos").iterdir())[:24]]
+    peer = setup.contender(bundle, device)
+    field = [
+        peer,
+        setup.contender(bundle, device, draft=True),
+        ours("sircplus", bundle, device, workers),
+    ]
+    title = f"12-megapixel JPEGs of {np.mean(list(map(len, images))) / 2**20:.1f} MB"
+    with started(field, images[0]):
+        report(title, race.run(field, images, (1, 8)), field, [peer])
+
+
+def twelve_megapixels(path: Path) -> bytes:
+    """An enlarged photograph, with grain that makes the file as large as a phone's."""
+    pixels = np.asarray(Image.open(path).convert("RGB").resize((4000, 3000)))
+    grain = np.random.default_rng(0).integers(-7, 8, (3000, 4000, 1), dtype=np.int16)
+    stream = io.BytesIO()
+    Image.fromarray((pixels + grain).clip(0, 255).astype(np.uint8)).save(stream, "JPEG", quality=90)
+    return stream.getvalue()
+
+
+def free(space: Workspace, race: Race) -> None:
+    bundle, device, cores = space.demo / "bundle", space.device, available_cores()
+    images = [path.read_bytes() for path in read_dataset(space.demo / "test").paths]
+    peers = [Tuning("FastAPI", workers, 1).contender(bundle, device) for workers in (1, cores)]
+    own = [ours(f"sircplus --workers {n}", bundle, device, f"--workers={n}") for n in (1, cores)]
+    with started([*peers, *own], images[0]):
+        report(
+            "A near-free model", race.run([*peers, *own], images, CLIENTS), [*peers, *own], peers
+        )
+
+
+def main() -> None:
+    parser = arguments(__doc__)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument(
+        "--seconds", type=float, default=3, help="for each server and number of clients"
+    )
+    given = parser.parse_args()
+    space, race = Workspace(given.data, given.work, given.device), Race(given.rounds, given.seconds)
+    setups = tunings(available_cores(), given.device)
+    workers = f"--workers={1 if given.device == 'cpu' else setups[0].workers}"
+    best = photos(space, race, setups, workers) if "photos" in given.parts else setups[0]
+    if "large" in given.parts:
+        large(space, race, best, workers)
+    if "free" in given.parts:
+        free(space, race)
+
+
+if __name__ == "__main__":
+    main()
