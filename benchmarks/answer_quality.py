@@ -14,6 +14,14 @@ FIGURES = ("Top-1", "Accepted, right", "Accepted, wrong", "OOD accepted", "Risk@
 _DRAWS = 1000
 
 
+def bootstrap_counts(sets: Array, draws: int) -> Array:
+    """How often each draw holds each image. Each set keeps its size."""
+    random, counts = np.random.default_rng(0), np.empty((draws, len(sets)))
+    for number, size in enumerate(np.bincount(sets)):
+        counts[:, sets == number] = random.multinomial(size, np.full(size, 1 / size), draws)
+    return counts
+
+
 @dataclass(frozen=True)
 class Served:
     """`sets` is 0 for ID images, and counts the OOD sets from 1."""
@@ -54,11 +62,7 @@ class Served:
         values = self.figures(np.ones((1, len(self.sets))))[:, 0]
         if self is reference:
             return [f"{value:.1f}" for value in values]
-        random, counts = np.random.default_rng(0), np.empty((_DRAWS, len(self.sets)))
-        for number, size in enumerate(np.bincount(self.sets)):
-            counts[:, self.sets == number] = random.multinomial(
-                size, np.full(size, 1 / size), _DRAWS
-            )
+        counts = bootstrap_counts(self.sets, _DRAWS)
         lows, highs = np.quantile(
             self.figures(counts) - reference.figures(counts), [0.025, 0.975], axis=1
         )

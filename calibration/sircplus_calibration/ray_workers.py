@@ -5,10 +5,11 @@ import os
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from sircplus.errors import SircplusError, UsageError
 from sircplus.parallel import in_order
@@ -61,18 +62,10 @@ class RayWorkers:
 @contextmanager
 def connect(address: str, device: DeviceChoice) -> Iterator[RayWorkers]:
     """`local` starts a cluster on this machine's loopback address, for the length of the job."""
-    local = {
-        "num_cpus": available_cores(),
-        "include_dashboard": False,
-        "_node_ip_address": "127.0.0.1",
-    }
     try:
-        ray.init(
-            address,
-            logging_level=logging.ERROR,
-            log_to_driver=False,
-            **(local if address == "local" else {}),
-        )
+        with ExitStack() as patches:
+            options = _confine_local_cluster(patches) if address == "local" else {}
+            ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
     except (OSError, ValueError, RuntimeError) as error:
         raise UsageError(f"Cannot use the Ray cluster at {address}: {error}") from error
     try:
@@ -89,6 +82,18 @@ def connect(address: str, device: DeviceChoice) -> Iterator[RayWorkers]:
         )
     finally:
         ray.shutdown()
+
+
+def _confine_local_cluster(patches: ExitStack) -> dict[str, Any]:
+    """Ray has no options for either of these."""
+    # On Linux it listens on every interface, and runs the code of whoever connects. With this
+    # switch, meant for laptops, it stays on loopback.
+    patches.enter_context(patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"))
+    patches.enter_context(patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
+    # Without the dashboard, its process only gathers usage statistics, and it asks the clouds'
+    # metadata addresses where it runs even when reporting is off.
+    patches.enter_context(patch("ray._private.node.Node.start_api_server"))
+    return {"num_cpus": available_cores(), "include_dashboard": False}
 
 
 def _run_task(key: str, stored: list[Any], device: DeviceChoice, paths: list[Path]) -> Any:

@@ -21,6 +21,9 @@ class Synthetic:
     kinds: Array
     sources: Array
 
+    def by_kind(self, rows: Array) -> list[Array]:
+        return [rows[self.kinds == kind] for kind in range(len(MAKERS))]
+
 
 def synthesize(images: Array) -> Synthetic:
     random = np.random.default_rng(0)

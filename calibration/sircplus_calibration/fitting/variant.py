@@ -26,14 +26,14 @@ from sircplus_calibration.fitting.score_names import (
 )
 from sircplus_calibration.fitting.split import Split
 from sircplus_calibration.fitting.statistics import Examples
-from sircplus_calibration.fitting.synthetic import MAKERS, Synthetic, synthesize
+from sircplus_calibration.fitting.synthetic import Synthetic, synthesize
 from sircplus_calibration.inputs import Inputs
 from sircplus_calibration.models.network import Network
 from sircplus_calibration.options import Options
 from sircplus_calibration.probes import probe_pixels
 
 UNFAMILIAR_QUANTILE = 0.95
-_SAMPLE_IMAGES = 300
+SAMPLE_IMAGES = 300
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class VariantFitter:
     @cached_property
     def sample_pixels(self) -> Array:
         """The first few hundred of the unreserved validation images."""
-        positions = self.split.positions[~self.split.reserved][:_SAMPLE_IMAGES]
+        positions = self.split.positions[~self.split.reserved][:SAMPLE_IMAGES]
         return self.extraction.pixels([self.inputs.val.paths[position] for position in positions])
 
     @cached_property
@@ -141,9 +141,7 @@ class VariantFitter:
             rows["synthetic"] = self.extraction.of_pixels(
                 graph, synthetic.pixels, f"{title}: synthetic outliers"
             )
-            by_kind = [
-                rows["synthetic"].features[synthetic.kinds == kind] for kind in range(len(MAKERS))
-            ]
+            by_kind = synthetic.by_kind(rows["synthetic"].features)
         if self.inputs.outliers:
             found = self.extraction.collect(graph, self.inputs.outliers, f"{title}: outliers")
             rows["known"] = usable_examples(found, self.split.digests, self.journal)

@@ -1,11 +1,12 @@
 """Choosing the device and the number of threads."""
 
 import contextlib
+import io
 import logging
 import os
 import shutil
 import subprocess
-import sys
+import warnings
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -17,15 +18,15 @@ from PIL import Image
 from threadpoolctl import threadpool_limits
 
 from sircplus.errors import DeviceError
-from sircplus.runtime.onnx_runtime import Device, open_session, ort
+from sircplus.runtime.onnx_runtime import FATAL_ONLY, Device, open_session, ort
 
 logger = logging.getLogger(__name__)
 
 DeviceChoice = Literal["auto", "cpu", "cuda"]
 
 _CUDA_ADVICE = (
-    "Check the driver with nvidia-smi, and install NVIDIA's libraries: in a clone of sircplus, "
-    "pip install '.[cuda]'"
+    "It needs an NVIDIA driver for CUDA 13 (see nvidia-smi; a container needs --gpus all), and "
+    "NVIDIA's libraries (in a clone of sircplus: pip install '.[cuda]')."
 )
 _SMALLEST_CONVOLUTION = """
 <ir_version: 9, opset_import: ["": 18]>
@@ -94,10 +95,13 @@ def _cuda_problem() -> str | None:
     import onnx.parser
 
     graph = onnx.parser.parse_model(_SMALLEST_CONVOLUTION).SerializeToString()
+    printed = io.StringIO()
+    ort.set_default_logger_severity(FATAL_ONLY)  # its coloured lines would break a structured log
     try:
-        with contextlib.redirect_stdout(sys.stderr):
+        with contextlib.redirect_stdout(printed), warnings.catch_warnings(action="ignore"):
             ort.preload_dlls()
             open_session(graph, "cuda").run(None, {"x": np.ones((1, 1, 2, 2), np.float32)})
     except Exception as error:  # ONNX Runtime's errors share no base class
-        return " ".join(str(error).split())[:400]
+        first_missing = printed.getvalue().partition("\n")[0]
+        return " ".join(f"{error}. {first_missing}".split()).rstrip(". ")[:400]
     return None

@@ -11,9 +11,9 @@ ort.disable_telemetry_events()
 Device = Literal["cpu", "cuda"]
 _CUDA = "CUDAExecutionProvider"
 _CUDA_OPTIONS = {"use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"}
-_FATAL_ONLY = 4
+FATAL_ONLY = 4
 
-__all__ = ["Device", "open_session", "ort"]
+__all__ = ["FATAL_ONLY", "Device", "open_session", "ort"]
 
 
 def open_session(
@@ -22,7 +22,7 @@ def open_session(
     """A session that runs on `device` or not at all."""
     options = options or ort.SessionOptions()
     options.intra_op_num_threads = threads
-    options.log_severity_level = _FATAL_ONLY  # failures are raised as well as logged
+    options.log_severity_level = FATAL_ONLY  # failures are raised as well as logged
     # Idle pool threads would otherwise spin on the cores that decode the next image.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     providers = [(_CUDA, _CUDA_OPTIONS)] if device == "cuda" else ["CPUExecutionProvider"]

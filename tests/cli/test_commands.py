@@ -1,0 +1,136 @@
+import csv
+import io
+import json
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+import typer.main
+
+from sircplus import SelectiveClassifier
+from sircplus.bundle.reading import read_manifest
+from sircplus_calibration.options import Options
+from sircplus_cli.main import app
+from tests.support.processes import sircplus
+
+COMMANDS = typer.main.get_command(app).commands
+
+
+def rows(result):
+    return [json.loads(line) for line in result.stdout.splitlines()]
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help_has_an_example(name):
+    assert f"Example: sircplus {name}" in sircplus(name, "--help").stdout
+
+
+def test_help_imports_nothing_heavy():
+    program = (
+        "import sys, sircplus_cli.main; print(*{'numpy', 'pydantic', 'torch'} & set(sys.modules))"
+    )
+    assert (
+        subprocess.run([sys.executable, "-c", program], capture_output=True).stdout.strip() == b""
+    )
+
+
+def test_calibrate_offers_every_option():
+    offered = {parameter.name for parameter in COMMANDS["calibrate"].params}
+    assert offered - {"model"} == Options.model_fields.keys() - {"progress"}
+
+
+def test_calibrate_then_inspect(digit_onnx, digits, bundle, tmp_path):
+    data = ["--train", digits / "train", "--val", digits / "val", "--out", tmp_path / "out"]
+    preprocessing = ["--mean", "255", "--std", "510/2", "--resize", "squash"]
+    result = sircplus("calibrate", "--model", digit_onnx, *data, *preprocessing)
+    manifest = read_manifest(bundle)
+    expected = manifest.operating_points["fp32"].expected
+    for figure, value in {
+        "Accuracy": expected.accuracy.value,
+        "Expected rejection rate": expected.rejection_rate.value,
+        "Error rate before rejection": 1 - expected.accuracy.value,
+        "Error rate after rejection": expected.accepted_error.value,
+    }.items():
+        assert re.search(rf"{figure} +{value:.1%}", result.stdout)
+    assert "validation (600 images)" in result.stderr
+    assert result.stdout.startswith(sircplus("inspect", tmp_path / "out").stdout)
+    assert json.loads(sircplus("inspect", tmp_path / "out", "--json").stdout)["id"] == manifest.id
+
+
+def test_command_python_and_http_agree(bundle, server, digits):
+    classifier, listed = (
+        SelectiveClassifier.load(bundle),
+        rows(sircplus("predict", bundle, digits / "samples", "--format", "jsonl")),
+    )
+    assert [row["path"] for row in listed] == [str(p) for p in sorted(digits.glob("samples/*/*"))]
+    for row in listed:
+        path = digits / row.pop("path")
+        for other in (classifier.predict(path).model_dump(), server.predict(path).json()):
+            assert other.keys() == row.keys()
+            assert other["confidence"] == pytest.approx(row["confidence"], rel=1e-4, abs=1e-4)
+            assert (other["decision"], other["reason"]) == (row["decision"], row["reason"])
+
+
+def test_a_bad_file_gets_its_row_and_exit_code_1(bundle, digits, tmp_path):
+    (tmp_path / "broken.png").write_text("text")
+    good = digits / "samples/clean/digit-0.png"
+    result = sircplus("predict", bundle, tmp_path, good, "--format", "jsonl", check=False)
+    broken, answered = rows(result)
+    assert (result.returncode, broken["code"], answered["decision"]) == (
+        1,
+        "unsupported_format",
+        "accept",
+    )
+
+
+def test_names_stay_text(calibrate_digits, digits, tmp_path):
+    names = ["=1+1", "[red]x\x1b[2J", *"23456789"]
+    for index, name in enumerate(names):
+        shutil.copytree(digits / "val" / str(index), tmp_path / "val" / name)
+    bundle = calibrate_digits(val=tmp_path / "val", train=None, classes=names)
+    for digit, name in enumerate(["@cmd.png", "two\nlines.png"]):
+        shutil.copy(digits / f"samples/clean/digit-{digit}.png", tmp_path / name)
+    arguments = ["predict", bundle, "@cmd.png", "two\nlines.png"]
+
+    sheet = csv.DictReader(
+        io.StringIO(sircplus(*arguments, "--format", "csv", cwd=tmp_path).stdout)
+    )
+    assert [(row["path"], row["label"]) for row in sheet] == [
+        ("'@cmd.png", "'=1+1"),
+        ("two\nlines.png", names[1]),
+    ]
+    table = sircplus(*arguments, cwd=tmp_path).stdout
+    assert len(table.splitlines()) == 3
+    for shown in (table, sircplus("inspect", bundle).stdout):
+        assert "[red]x\\x1b[2J" in shown
+
+
+def test_retarget(bundle, tmp_path):
+    result = sircplus("retarget", bundle, "--out", tmp_path / "out", "--coverage", "0.8")
+    assert re.search(r"Expected rejection rate +(19\.\d|20\.0)%", result.stdout)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "advice"),
+    [
+        ("inspect nowhere", "no bundle at nowhere"),
+        ("predict BUNDLE nowhere", "nowhere does not exist"),
+        ("predict BUNDLE .", "no images"),
+        ("retarget BUNDLE --out b", "--recall, --coverage or --max-error"),
+        ("calibrate --model timm:resnet18 --val nowhere --out b", "nowhere does not exist"),
+        ("calibrate --model m.onnx --val . --out b --mean red", "--mean"),
+    ],
+)
+def test_a_mistake_gets_a_short_message(bundle, tmp_path, arguments, advice):
+    result = sircplus(*arguments.replace("BUNDLE", str(bundle)).split(), cwd=tmp_path, check=False)
+    assert (result.returncode, result.stdout) == (2, "")
+    assert advice in result.stderr
+
+
+def test_the_demo_accepts_digits_and_rejects_the_rest(tmp_path):
+    shown = sircplus("demo", "--folder", tmp_path).stdout
+    assert len(re.findall(r"digit-(\d) +accept +\1", shown)) >= 5
+    assert re.search(r"-over-\d +reject", shown)
+    assert len(re.findall(r"reject +unfamiliar", shown.partition("Not digits")[2])) == 6
