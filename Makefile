@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-gpu lint
+.PHONY: install demo test test-gpu test-install lint
 
 install: .venv/.installed
 
@@ -14,6 +14,9 @@ test: .venv/.installed-dev
 test-gpu: .venv/.installed-dev
 	$(BIN)/pip install --quiet --editable '.[cuda]'
 	$(BIN)/pytest -m gpu --gpu
+
+test-install: .venv/.installed-dev
+	$(BIN)/pytest -m install --install --gigabytes
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -24,7 +24,7 @@ PEER_ENVIRONMENT = Path(__file__).parent.parent / ".venv-peers"
 
 _BOUNDARY = "benchmark-boundary"
 _DISPOSITION = 'Content-Disposition: form-data; name="file"; filename="a.jpg"'
-_START_SECONDS = 180
+_START_SECONDS = 60
 
 
 def free_port() -> int:
@@ -64,10 +64,10 @@ class Contender:
             )
             self._process = psutil.Process(process.pid)
             try:
-                while closed_loop(self.port, [self.request(image)], 1)[0].status != 200:
+                while (reply := closed_loop(self.port, [self.request(image)], 1)[0]).status != 200:
                     if process.poll() is not None or time.perf_counter() > started + _START_SECONDS:
                         log.seek(0)
-                        sys.exit(f"{self.name} did not start:\n{log.read()[-3000:]}")
+                        sys.exit(f"{self.name} did not start: {reply}\n{log.read()[-3000:]}")
                 self.start_seconds = time.perf_counter() - started
                 closed_loop(self.port, [self.request(image)], 8, seconds=2)
                 self._signal(signal.SIGSTOP)

@@ -6,6 +6,12 @@ from hypothesis import settings
 
 from tests.support.processes import Server
 
+OPT_IN = {
+    "gpu": "an NVIDIA GPU",
+    "install": "a package index",
+    "gigabytes": "a new environment with PyTorch",
+}
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -97,9 +103,11 @@ def resnet_bundle(data, tmp_path_factory):
 
 
 def pytest_addoption(parser):
-    parser.addoption("--gpu", action="store_true", help="run the tests that need an NVIDIA GPU")
+    for marker, needs in OPT_IN.items():
+        parser.addoption(f"--{marker}", action="store_true", help=f"run tests that need {needs}")
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not item.config.getoption("--gpu"):
-        pytest.skip("needs a GPU: make test-gpu")
+    for marker, needs in OPT_IN.items():
+        if item.get_closest_marker(marker) and not item.config.getoption(f"--{marker}"):
+            pytest.skip(f"needs {needs}: pass --{marker}")

@@ -1,6 +1,7 @@
 """Real models on real photographs, through the commands and HTTP."""
 
 import json
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -9,8 +10,9 @@ import timm
 import torch
 from PIL import Image
 
-from benchmarks.fruit_model import ARCHITECTURE, train_fruit_model
+from benchmarks.fruit_model import train_fruit_model
 from sircplus import SelectiveClassifier
+from tests.support.docs import code_blocks, run_shell
 from tests.support.models import export
 from tests.support.processes import Server, sircplus
 
@@ -101,40 +103,37 @@ def test_fp32_agrees_with_timms_own_pipeline(resnet_bundle, data):
     assert agreement >= 0.995
 
 
-def test_validation_images_alone_keep_the_recall(data, synsets, tmp_path):
-    val = data / "imagenet/val"
-    sircplus("calibrate", "--model", "timm:resnet50.tv_in1k", "--val", val, "--out", tmp_path / "b")
-    with Server(tmp_path / "b") as server:
-        assert 0.92 <= recall(over_http(server, data / "imagenet/test"), synsets) <= 0.98
-
-
 @pytest.fixture(scope="module")
 def fruit_model(data):
     return train_fruit_model(data / "fruit/train")
 
 
-@pytest.mark.parametrize("form", ["checkpoint", "onnx"])
-def test_a_users_own_model_keeps_the_recall(fruit_model, data, form, tmp_path):
-    if form == "checkpoint":
-        torch.save(
-            {"state_dict": torch.nn.DataParallel(fruit_model).state_dict()}, tmp_path / "best.pt"
-        )
-        model = [f"timm:{ARCHITECTURE}", "--checkpoint", tmp_path / "best.pt"]
-    else:
-        model = [export(fruit_model, (3, 224, 224), tmp_path / "fruit.onnx", dynamic=False)]
-        model += ["--mean", "0.485,0.456,0.406", "--std", "0.229,0.224,0.225", "--resize", "235", "--interpolation", "bicubic"]
-    fruit = data / "fruit"
-    sircplus(
-        "calibrate",
-        "--model",
-        *model,
-        "--train",
-        fruit / "train",
-        "--val",
-        fruit / "val",
-        "--out",
-        tmp_path / "b",
-    )
+def fruit_recall(server, data):
+    classes = sorted(path.name for path in (data / "fruit/train").iterdir())
+    return recall(over_http(server, data / "fruit/test"), classes)
+
+
+def test_the_readmes_commands_on_a_checkpoint_keep_the_recall(fruit_model, data, tmp_path):
+    weights = torch.nn.DataParallel(fruit_model).state_dict()
+    torch.save({"state_dict": weights}, tmp_path / "best.pt")
+    (tmp_path / "data").symlink_to(data / "fruit")
+    shutil.copy(min((data / "fruit/test/Banana").iterdir()), tmp_path / "photo.jpg")
+    _, own_model, request = code_blocks("README.md", "sh")
+    *_, calibrate, serve = own_model.splitlines()
+    run_shell(calibrate, tmp_path)
+    with Server(tmp_path / serve.removeprefix("sircplus serve ")) as server:
+        answer = json.loads(run_shell(request.replace("8080", str(server.port)), tmp_path))
+        assert 0.92 <= fruit_recall(server, data) <= 0.98
+    print(answer)
+    (shown,) = map(json.loads, code_blocks("README.md", "json"))
+    assert shown.keys() <= answer.keys()
+    assert shown["prediction"]["label"] == answer["prediction"]["label"]
+
+
+def test_an_onnx_file_with_validation_images_alone_keeps_the_recall(fruit_model, data, tmp_path):
+    model = export(fruit_model, (3, 224, 224), tmp_path / "fruit.onnx", dynamic=False)
+    options = ["--mean=0.485,0.456,0.406", "--std=0.229,0.224,0.225", "--resize=235"]
+    options += ["--interpolation=bicubic", "--val", data / "fruit/val", "--out", tmp_path / "b"]
+    sircplus("calibrate", "--model", model, *options)
     with Server(tmp_path / "b") as server:
-        classes = sorted(path.name for path in (fruit / "train").iterdir())
-        assert 0.92 <= recall(over_http(server, fruit / "test"), classes) <= 0.98
+        assert 0.92 <= fruit_recall(server, data) <= 0.98

@@ -4,6 +4,7 @@ from typing import Any
 
 import litserve
 import numpy as np
+from fastapi import Request
 from plain_model import CONFIG, Model, prepare
 
 
@@ -11,7 +12,7 @@ class Classifier(litserve.LitAPI):
     def setup(self, device: str) -> None:
         self.model = Model()
 
-    def decode_request(self, request: Any) -> np.ndarray:
+    def decode_request(self, request: Request) -> np.ndarray:
         return prepare(request["file"].file.read())
 
     def batch(self, inputs: list[np.ndarray]) -> list[np.ndarray]:

@@ -1,11 +1,8 @@
 """docs/http-api.md: its examples run, and its tables match the service."""
 
 import json
-import os
 import re
 import shutil
-import subprocess
-import sys
 
 import pytest
 
@@ -13,7 +10,7 @@ from sircplus.errors import SircplusError
 from sircplus_service import tensors
 from sircplus_service.errors import error_codes
 from sircplus_service.settings import Settings
-from tests.support.docs import ROOT, code_blocks
+from tests.support.docs import ROOT, code_blocks, run_python, run_shell
 
 PAGE = "docs/http-api.md"
 
@@ -23,10 +20,8 @@ def run(server, accepted, rejected, tmp_path):
     shutil.copy(accepted, tmp_path / "digit.png")
     shutil.copy(rejected, tmp_path / "other.png")
 
-    def output(command, example):
-        script = example.replace("127.0.0.1:8080", f"127.0.0.1:{server.port}")
-        variables = os.environ | {"API_KEY": "unused", "no_proxy": "*"}
-        return subprocess.check_output([*command, script], cwd=tmp_path, env=variables, text=True)
+    def output(runner, example):
+        return runner(example.replace("127.0.0.1:8080", f"127.0.0.1:{server.port}"), tmp_path)
 
     return output
 
@@ -39,13 +34,13 @@ def table(heading):
 
 
 def test_the_curl_examples(run):
-    outputs = [run(["sh", "-ec"], example) for example in code_blocks(PAGE, "sh")]
+    outputs = [run(run_shell, example) for example in code_blocks(PAGE, "sh")]
     decisions = [re.findall(r'"decision":"(\w+)"', output) for output in outputs]
     assert decisions == [["accept"] * 3, ["accept", "reject"], ["accept"]]
 
 
 def test_the_python_examples(run, accepted):
-    plain, triton = (run([sys.executable, "-c"], code) for code in code_blocks(PAGE, "python"))
+    plain, triton = (run(run_python, code) for code in code_blocks(PAGE, "python"))
     assert plain.startswith(f"digit.png is {accepted.stem[-1]}\nother.png needs a person: un")
     assert triton.startswith("[b'accept' b'reject']")
 

@@ -1,0 +1,61 @@
+"""The package as users install it, in a new environment outside the checkout."""
+
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.docs import ROOT
+from tests.support.processes import Server
+
+pytestmark = pytest.mark.install
+
+
+def pip(*arguments):
+    subprocess.run([sys.executable, "-m", "pip", *map(str, arguments)], check=True)
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    pip("wheel", "--no-deps", "--wheel-dir", folder, ROOT)
+    (built,) = folder.iterdir()
+    return built
+
+
+def install(requirement, folder):
+    """Returns the new environment's `sircplus`."""
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / "venv"], check=True)
+    pip("--python", folder / "venv", "install", "--no-compile", requirement)
+    return folder / "venv/bin/sircplus"
+
+
+def test_a_plain_install_calibrates_and_serves(wheel, digit_onnx, digits, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    command = install(wheel, tmp_path)
+    options = ["--val", digits / "val", "--out=bundle", "--mean=1", "--std=1", "--resize=squash"]
+    subprocess.run([command, "calibrate", "--model", digit_onnx, *options], check=True)
+    assert "<svg" in (tmp_path / "bundle/report.html").read_text()
+    with Server("bundle", command=[command]) as server:
+        answer = server.predict(digits / "samples/clean/digit-0.png").json()
+        assert answer["prediction"]["label"] == "0"
+        assert "<title>sircplus" in server.client.get("/").text
+
+    for extra, arguments in {
+        "torch": ["calibrate", "--model=timm:resnet18", *options],
+        "ray": ["predict", "bundle", digits / "samples", "--ray-address=local"],
+    }.items():
+        refusal = subprocess.run([command, *arguments], capture_output=True, text=True)
+        assert refusal.returncode == 2
+        assert "pip install" in refusal.stderr
+        assert f"[{extra}]" in refusal.stderr
+
+
+@pytest.mark.gigabytes
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_install_with_torch_runs_the_demo(source, wheel, tmp_path):
+    url = wheel.as_uri() if source == "wheel" else f"git+{ROOT.as_uri()}"
+    command = install(f"sircplus[torch] @ {url}", tmp_path)
+    shown = subprocess.check_output([command, "demo"], cwd=tmp_path, text=True)
+    assert " accept " in shown
+    assert " unfamiliar " in shown

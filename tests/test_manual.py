@@ -1,0 +1,92 @@
+"""The manual's examples run, its figures follow from the method, and its links lead somewhere."""
+
+import csv
+import json
+import re
+import shutil
+
+import pytest
+import torch
+from scipy.stats import beta
+
+from sircplus.bundle.reading import read_manifest
+from tests.support.docs import ROOT, code_blocks, run_python, run_shell
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+MY_NETS = """
+import torch
+from sircplus_calibration.demo.model import DigitNet
+
+def trained():
+    network = DigitNet()
+    network.load_state_dict(torch.load("best.pt"))
+    return network
+"""
+
+
+@pytest.fixture
+def project(digits, digit_net, digit_onnx, bundle, tmp_path):
+    """A folder with the files that the examples name."""
+    (tmp_path / "data").mkdir()
+    for name in ("train", "val", "test"):
+        (tmp_path / "data" / name).symlink_to(digits / name)
+    (tmp_path / "data/strangers").symlink_to(digits / "samples/other")
+    for file in digit_onnx.parent.iterdir():  # its weights lie beside it
+        shutil.copy(file, tmp_path / ("model.onnx" if file == digit_onnx else file.name))
+    shutil.copy(digits / "samples/clean/digit-0.png", tmp_path / "digit.png")
+    shutil.copytree(bundle, tmp_path / "bundle")
+    torch.save(digit_net.state_dict(), tmp_path / "best.pt")
+    (tmp_path / "my_nets.py").write_text(MY_NETS)
+    return tmp_path
+
+
+def run_page(page, folder):
+    """The output of its Python examples, after its commands."""
+    for example in code_blocks(page, "sh"):
+        run_shell(example, folder)
+    return [run_python(example, folder) for example in code_blocks(page, "python")]
+
+
+def test_calibration(project):
+    (printed,) = run_page("docs/calibration.md", project)
+    assert printed.startswith("accept 0 ")
+    answers = list(csv.DictReader((project / "answers.csv").read_text().splitlines()))
+    assert len(answers) == len(list((project / "data/test").glob("*/*")))
+    recipe = read_manifest(project / "other-bundle").stages[0].variants["fp32"].recipe
+    assert recipe.score_names == ["msp", "knn", "known_outliers"]
+
+
+def test_targets(project):
+    run_page("docs/targets.md", project)
+    kinds = [read_manifest(project / f"{name}-bundle").target.kind for name in ("strict", "busy")]
+    assert kinds == ["max_error", "coverage"]
+
+
+def test_evaluation(project):
+    (printed,) = run_page("docs/evaluation.md", project)
+    figures = json.loads((project / "figures.json").read_text())
+    assert figures["gate"]["passed"]
+    assert str(figures["at_threshold"]["risk"]["value"]) in printed
+
+
+def test_the_table_of_recalls():
+    """The recall of the k-th smallest of n scores follows Beta(n + 1 − k, k)."""
+    page = (ROOT / "docs/targets.md").read_text()
+    rows = re.findall(r"^\| ([\d,]+) \| ([\d.]+)–([\d.]+)% \|", page, re.M)
+    assert rows
+    for count, *ends in rows:
+        size = int(count.replace(",", ""))
+        rank = (size + 1) // 20
+        exact = beta.interval(0.95, size + 1 - rank, rank)
+        digits = len(ends[0].partition(".")[2])
+        assert [f"{100 * end:.{digits}f}" for end in exact] == ends
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
