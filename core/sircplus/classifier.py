@@ -1,6 +1,7 @@
 """The path from an image to a decision."""
 
 import logging
+import math
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -139,8 +140,8 @@ class SelectiveClassifier:
             answered = np.ones(len(waiting), bool)
             if not last:
                 answered = exits_early(columns["confidence"], self.point.exit_confidence)
-            for row in np.flatnonzero(answered):
-                outcomes[int(waiting[row])] = self._answer(index, columns, int(row))
+            answers = self._answers(index, {name: c[answered] for name, c in columns.items()})
+            outcomes.update(zip(waiting[answered].tolist(), answers, strict=True))
             waiting = waiting[~answered]
             timer("inference", inferred - started)
             timer("scoring", time.perf_counter() - inferred)
@@ -158,26 +159,44 @@ class SelectiveClassifier:
                     "points."
                 )
 
-    def _answer(self, stage: int, columns: Tensors, row: int) -> Outcome:
-        confidence, threshold = columns["confidence"][row], self.point.threshold
-        if np.isnan(confidence):
+    def _answers(self, stage: int, columns: Tensors) -> list[Outcome]:
+        confidences, exit_confidence = columns["confidence"], self.point.exit_confidence
+        if stage < len(self.stages) - 1 and exit_confidence is not None:
+            confidences = lifted(confidences, exit_confidence, self.point.threshold)
+        names = list(self.percentiles.scores[stage])
+        rows = zip(
+            confidences.tolist(),
+            is_unfamiliar(self.stages[stage].variant, columns["penalty"]).tolist(),
+            zip(*(columns[name].tolist() for name in names), strict=True),
+            self._likeliest(columns["probabilities"]),
+            strict=True,
+        )
+        return [
+            self._answer(stage, confidence, unfamiliar, dict(zip(names, scores, strict=True)), top)
+            for confidence, unfamiliar, scores, top in rows
+        ]
+
+    def _answer(
+        self,
+        stage: int,
+        confidence: float,
+        unfamiliar: bool,
+        scores: dict[str, float],
+        top_k: list[ClassProbability],
+    ) -> Outcome:
+        if math.isnan(confidence):
             return NonFiniteError("The network's output for this image is NaN or infinite.")
-        if stage < len(self.stages) - 1 and self.point.exit_confidence is not None:
-            confidence = lifted(confidence, self.point.exit_confidence, threshold)
         reason: Reason | None = None
-        if confidence < threshold:
-            unfamiliar = is_unfamiliar(self.stages[stage].variant, columns["penalty"])[row]
+        if confidence < self.point.threshold:
             reason = "unfamiliar" if unfamiliar else "uncertain"
         rankings = self.percentiles.scores[stage]
-        scores = {name: float(columns[name][row]) for name in rankings}
         percentiles = {name: rankings[name].share_below(value) for name, value in scores.items()}
-        top_k = self._likeliest(columns["probabilities"][row])
         return Prediction(
             decision="reject" if reason else "accept",
             reason=reason,
             prediction=top_k[0],
             confidence=confidence,
-            threshold=threshold,
+            threshold=self.point.threshold,
             percentile=self.percentiles.correct_confidence.share_below(confidence),
             scores=scores,
             percentiles={"confidence": self.percentiles.confidence.share_below(confidence)}
@@ -187,15 +206,21 @@ class SelectiveClassifier:
             bundle_id=self.manifest.id,
         )
 
-    def _likeliest(self, probabilities: Array) -> list[ClassProbability]:
-        count = min(TOP_K, len(probabilities))
-        contenders = np.flatnonzero(probabilities >= np.partition(probabilities, -count)[-count])
-        order = contenders[np.argsort(-probabilities[contenders], kind="stable")[:count]]
+    def _likeliest(self, probabilities: Array) -> list[list[ClassProbability]]:
+        """By repeated argmax, which is quicker than a sort and gives a tie to the first class."""
+        left, rows, labels = (
+            probabilities.copy(),
+            np.arange(len(probabilities)),
+            self.manifest.classes,
+        )
+        order = np.empty((len(rows), min(TOP_K, len(labels))), int)
+        for column in order.T:
+            left[rows, left.argmax(axis=1, out=column)] = -1
+        values = probabilities[rows[:, None], order]
         return [
-            ClassProbability(
-                label=self.manifest.classes[index], class_index=index, probability=probability
-            )
-            for index, probability in zip(
-                order.tolist(), probabilities[order].tolist(), strict=True
-            )
+            [
+                ClassProbability(label=labels[index], class_index=index, probability=probability)
+                for index, probability in zip(*row, strict=True)
+            ]
+            for row in zip(order.tolist(), values.tolist(), strict=True)
         ]

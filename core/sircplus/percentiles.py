@@ -1,8 +1,7 @@
 """Where a value falls among the validation images."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
-
-import numpy as np
 
 from sircplus.arrays import Array
 from sircplus.bundle.manifest import OperatingPoint
@@ -13,10 +12,10 @@ from sircplus.stage import LoadedStage
 
 class Ranking:
     def __init__(self, values: Array) -> None:
-        self._sorted = np.sort(values)
+        self._sorted = sorted(values.tolist())  # a list is quicker to search for one value
 
     def share_below(self, value: float) -> float:
-        return int(self._sorted.searchsorted(value)) / max(1, len(self._sorted))
+        return bisect_left(self._sorted, value) / max(1, len(self._sorted))
 
 
 class Percentiles:

@@ -7,15 +7,17 @@ from importlib.metadata import version
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp
 
 from sircplus_service.auth import ApiKeys
 from sircplus_service.errors import MethodNotAllowedError, NotFoundError
 from sircplus_service.middleware import RequestMiddleware, error_response
 from sircplus_service.routes import open_inference, operations, page, predict
 from sircplus_service.service import Service
+from sircplus_service.shortcut import Shortcut
 
 
-def create_app(service: Service) -> FastAPI:
+def create_app(service: Service) -> ASGIApp:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         async with service.running():
@@ -31,15 +33,15 @@ def create_app(service: Service) -> FastAPI:
         exception_handlers={HTTPException: _no_such_route},
     )
     app.state.service = service
-    app.add_middleware(RequestMiddleware, metrics=service.metrics, queue=service.pipeline.queue)
-    keys = service.settings.api_keys
-    guarded = [Depends(ApiKeys(keys))] if keys else []
+    keys = ApiKeys(service.settings.api_keys) if service.settings.api_keys else None
+    app.add_middleware(RequestMiddleware, metrics=service.metrics)
+    guarded = [Depends(keys)] if keys else []
     app.include_router(predict.router, dependencies=guarded)
     app.include_router(operations.router)
     app.include_router(open_inference.health_router)
     app.include_router(open_inference.router, dependencies=guarded)
     app.include_router(page.create_router(service.settings.samples))
-    return app
+    return Shortcut(app, predict.router, keys, service.metrics)
 
 
 async def _no_such_route(request: Request, error: HTTPException) -> Response:

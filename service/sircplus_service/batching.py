@@ -22,6 +22,9 @@ logger = logging.getLogger(__name__)
 _GPU_LANES = 2
 # A CPU gains little from a batch, and everyone in it waits for its last image.
 _CPU_BATCH = 4
+# But with a tiny network the fixed cost of scoring dominates, so a batch may grow to this long.
+_SHORT_BATCH_SECONDS = 0.004
+_LARGEST_BATCH = 32
 
 
 @dataclass
@@ -51,6 +54,7 @@ class Batcher:
         self._busy_since: dict[int, float] = {}
         self._running_wide = False
         self._closed = False
+        self._short_batch = 0
         self.failures_in_a_row = 0
         self._lanes = [
             threading.Thread(target=self._run_lane, args=(lane,), name=f"lane-{lane}", daemon=True)
@@ -59,9 +63,9 @@ class Batcher:
         for thread in self._lanes:
             thread.start()
 
-    def submit(self, job: Job) -> None:
+    def submit(self, jobs: list[Job]) -> None:
         with self._changed:
-            self._waiting.append(job)
+            self._waiting.extend(jobs)
             self._changed.notify()
 
     def is_stuck(self, seconds: float) -> bool:
@@ -92,10 +96,15 @@ class Batcher:
             if not (batch := self._take(wide)):
                 return True
             self._running_wide = wide
+            if self._waiting and not wide:
+                self._changed.notify()
             self._busy_since[lane] = time.perf_counter()
         outcomes = self._classify(batch, wide)
         with self._changed:
-            del self._busy_since[lane]
+            seconds = time.perf_counter() - self._busy_since.pop(lane)
+            self._short_batch = min(
+                int(_SHORT_BATCH_SECONDS * len(batch) / seconds), _LARGEST_BATCH
+            )
             if wide:
                 self._running_wide = False
                 self._changed.notify(len(self._waiting))
@@ -106,7 +115,8 @@ class Batcher:
     def _take(self, wide: bool) -> list[Job]:
         size = self._hardware.batch_size
         if not (wide or self._hardware.accelerated):
-            size = min(_CPU_BATCH, math.ceil(len(self._waiting) / len(self._lanes)))
+            share = math.ceil(len(self._waiting) / len(self._lanes))
+            size = max(min(_CPU_BATCH, share), self._short_batch)
         batch: list[Job] = []
         while self._waiting and len(batch) < size:
             if batch and self._waiting[0].classifier is not batch[0].classifier:

@@ -3,6 +3,8 @@
 import os
 from collections import Counter as Tally
 from collections.abc import Sequence
+from functools import cache
+from typing import TypeVar
 
 import numpy as np
 import prometheus_client
@@ -21,6 +23,8 @@ _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 
 _PERCENTILES = (0.01, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 _CONFIDENCES = (-50, -20, -10, -5, -3, -2, -1.5, -1, -0.5, 0, 0.5, 1, 2, 3, 5, 10, 20, 50)
 _BATCH_SIZES = (1, 2, 4, 8, 16, 32)
+
+Metric = TypeVar("Metric", Counter, Histogram)
 
 prometheus_client.disable_created_metrics()
 
@@ -158,13 +162,13 @@ class Metrics:
             self.review.labels(result)
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
-        return Counter(f"sircplus_{name}", meaning, labels, registry=self._registry)
+        return _quick(Counter(f"sircplus_{name}", meaning, labels, registry=self._registry))
 
     def _histogram(
         self, name: str, meaning: str, buckets: Sequence[float], *labels: str
     ) -> Histogram:
-        return Histogram(
-            f"sircplus_{name}", meaning, labels, registry=self._registry, buckets=buckets
+        return _quick(
+            Histogram(f"sircplus_{name}", meaning, labels, registry=self._registry, buckets=buckets)
         )
 
     def _gauge(self, name: str, meaning: str, *labels: str, summed: bool = False) -> Gauge:
@@ -175,6 +179,12 @@ class Metrics:
             registry=self._registry,
             multiprocess_mode="livesum" if summed else "livemax",
         )
+
+
+def _quick(metric: Metric) -> Metric:
+    """Finding a series by its labels takes longer than counting in it."""
+    metric.labels = cache(metric.labels)  # type: ignore[method-assign]
+    return metric
 
 
 def _class_shares(classifier: SelectiveClassifier) -> dict[str, float]:

@@ -10,14 +10,12 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from sircplus.errors import SircplusError
-from sircplus_service.budget import Budget
 from sircplus_service.errors import RETRY_AFTER_SECONDS, OverloadedError, error_body
 from sircplus_service.metrics import Metrics
 
 logger = logging.getLogger("sircplus_service.requests")
 
 _SAFE_REQUEST_ID = re.compile(r"[A-Za-z0-9._:-]{1,128}")
-_SHED_EARLY = ("/v1/predict", "/v1/predict/batch")
 _HEADERS_BY_STATUS = {
     401: {"WWW-Authenticate": "Bearer"},
     503: {"Retry-After": str(RETRY_AFTER_SECONDS)},
@@ -34,9 +32,8 @@ def error_response(scope: Scope, error: SircplusError) -> Response:
 class RequestMiddleware:
     """Only prediction requests, which are the POSTs, are logged and counted: probes are noise."""
 
-    def __init__(self, app: ASGIApp, metrics: Metrics, queue: Budget) -> None:
+    def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
         self._app = app
-        self._queue = queue
         self._metrics = metrics
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -59,10 +56,7 @@ class RequestMiddleware:
                 ]
             await send(message)
 
-        known_route = scope["path"] if scope["path"] in _SHED_EARLY else None
         try:
-            if known_route and scope["method"] == "POST":
-                self._queue.check(1)  # under overload most requests end here, so skip the router
             await self._app(scope, receive, send_with_id)
         except SircplusError as error:
             await error_response(scope, error)(scope, receive, send_with_id)
@@ -73,7 +67,7 @@ class RequestMiddleware:
                 await error_response(scope, unexpected)(scope, receive, send_with_id)
 
         if scope["method"] == "POST" and status is not None:
-            route = known_route or getattr(scope.get("route"), "path", "(unknown)")
+            route = getattr(scope.get("route"), "path", "(unknown)")
             self._metrics.finished(route, status)
             if "code" in fields:
                 self._metrics.failed(str(fields["code"]))

@@ -18,7 +18,11 @@ from sircplus_service.settings import MEGABYTE, Settings
 
 # An image as it was sent, or why it could not be taken out of the request.
 Upload = bytes | SircplusError
+_Admitted = tuple[SelectiveClassifier, bytes, asyncio.Future[Outcome]]
 
+# Files this small decode in less time than a thread takes to wake. Those that arrive in one turn
+# of the event loop go to one thread together.
+_THUMBNAIL_BYTES = 4096
 _FAILURES_TO_BE_DOWN = 3
 _STUCK_SECONDS = 120
 
@@ -27,6 +31,7 @@ class Pipeline:
     def __init__(self, settings: Settings, hardware: Hardware, metrics: Metrics) -> None:
         self._settings = settings
         self._metrics = metrics
+        self._thumbnails: list[_Admitted] = []
         self.max_images = min(settings.max_batch_images, settings.max_queue)
         self.queue = Budget(
             settings.max_queue,
@@ -75,24 +80,35 @@ class Pipeline:
         self.batcher.close()
 
     def _start(self, classifier: SelectiveClassifier, upload: Upload) -> asyncio.Future[Outcome]:
-        future: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
+        loop = asyncio.get_running_loop()
+        future: asyncio.Future[Outcome] = loop.create_future()
         if isinstance(upload, SircplusError):
             future.set_result(upload)
+        elif len(upload) > _THUMBNAIL_BYTES:
+            self._decoders.submit(self._decode_all, [(classifier, upload, future)])
         else:
-            self._decoders.submit(self._decode, classifier, upload, future)
+            if not self._thumbnails:
+                loop.call_soon(self._submit_thumbnails)
+            self._thumbnails.append((classifier, upload, future))
         return future
+
+    def _submit_thumbnails(self) -> None:
+        self._decoders.submit(self._decode_all, self._thumbnails)
+        self._thumbnails = []
+
+    def _decode_all(self, images: list[_Admitted]) -> None:
+        """Runs on a decoder thread, and hands over to a lane without waking the event loop."""
+        self.batcher.submit([job for image in images if (job := self._decode(*image))])
 
     def _decode(
         self, classifier: SelectiveClassifier, data: bytes, future: asyncio.Future[Outcome]
-    ) -> None:
-        """Runs on a decoder thread, and hands over to a lane without waking the event loop."""
-
+    ) -> Job | None:
         def deliver(outcome: Outcome) -> None:
             with suppress(RuntimeError):  # the loop has closed
                 future.get_loop().call_soon_threadsafe(_resolve, future, outcome)
 
         if future.cancelled():
-            return
+            return None
         started = time.perf_counter()
         try:
             pixels = decode(
@@ -103,9 +119,9 @@ class Pipeline:
             )
         except SircplusError as error:
             deliver(type(error)(str(error)))  # a copy, since its traceback holds the picture
-            return
+            return None
         self._metrics.time("decode", time.perf_counter() - started)
-        self.batcher.submit(Job(classifier, pixels, lambda: not future.cancelled(), deliver))
+        return Job(classifier, pixels, lambda: not future.cancelled(), deliver)
 
     def _reserve(self, size: int) -> AbstractContextManager[None]:
         if size > self._decode_memory.capacity:

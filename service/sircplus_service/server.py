@@ -14,10 +14,8 @@ from functools import partial
 from typing import Any
 
 import uvicorn
-from fastapi import FastAPI
-from prometheus_client import multiprocess
+from starlette.types import ASGIApp
 from uvicorn.config import STARTUP_FAILURE
-from uvicorn.supervisors import Multiprocess
 
 from sircplus.bundle.reading import Bundle
 from sircplus.errors import SircplusError, UsageError
@@ -28,12 +26,12 @@ from sircplus_service.logs import configure_logging
 from sircplus_service.metrics import MULTIPROCESS_VARIABLE
 from sircplus_service.service import Service
 from sircplus_service.settings import Settings
+from sircplus_service.supervisor import WORKER_SECONDS, Supervisor
 
 logger = logging.getLogger(__name__)
 
 # Longer than a load balancer's usual 60, so that it never reuses a connection as we close it.
 _KEEP_ALIVE_SECONDS = 75
-_WORKER_SECONDS = 60
 
 
 def serve(settings: Settings) -> None:
@@ -56,13 +54,13 @@ def serve(settings: Settings) -> None:
         with tempfile.TemporaryDirectory(prefix="sircplus-metrics-") as folder:
             os.environ[MULTIPROCESS_VARIABLE] = folder
             logger.info("Serving", extra={"url": url, "workers": settings.workers})
-            supervisor = _Supervisor(_config(settings, _WorkerFactory(settings)), [listener])
+            supervisor = Supervisor(_config(settings, _WorkerFactory(settings)), listener)
             supervisor.run()
         if any(process.exitcode == STARTUP_FAILURE for process in supervisor.processes):
             raise SircplusError("A worker could not start. The log above has the cause.")
 
 
-def _build(settings: Settings) -> FastAPI:
+def _build(settings: Settings) -> ASGIApp:
     claim_process()
     asked_while_loading = threading.Event()
     _on_hangup(asked_while_loading.set)
@@ -82,7 +80,7 @@ def _on_hangup(action: Callable[[], None]) -> None:
 class _WorkerFactory:
     settings: Settings
 
-    def __call__(self) -> FastAPI:
+    def __call__(self) -> ASGIApp:
         configure_logging(self.settings.log_level)
         try:
             return _build(self.settings)
@@ -91,30 +89,7 @@ class _WorkerFactory:
             sys.exit(STARTUP_FAILURE)
 
 
-class _Supervisor(Multiprocess):
-    def handle_hup(self) -> None:
-        """uvicorn would restart the workers; each checks and swaps the bundle itself instead."""
-        for process in self.processes:
-            # The signal would kill a worker that is still starting.
-            if process.wait_until_ready(_WORKER_SECONDS, self.should_exit) and process.pid:
-                os.kill(process.pid, signal.SIGHUP)
-
-    def terminate_all(self) -> None:
-        for listener in self.sockets:
-            listener.close()  # else new clients would wait in its backlog, never to be answered
-        super().terminate_all()
-
-    def keep_subprocess_alive(self) -> None:
-        for process in self.processes:
-            # While we hold the worker's end too, a ping that it dies under waits out its timeout.
-            process.child_conn.close()
-        before = {process.pid for process in self.processes}
-        super().keep_subprocess_alive()
-        for pid in before - {process.pid for process in self.processes}:
-            multiprocess.mark_process_dead(pid)
-
-
-def _config(settings: Settings, app: FastAPI | _WorkerFactory) -> uvicorn.Config:
+def _config(settings: Settings, app: ASGIApp | _WorkerFactory) -> uvicorn.Config:
     connection: Any = partial(Connection, head_timeout=settings.request_timeout)
     return uvicorn.Config(
         app,
@@ -128,7 +103,7 @@ def _config(settings: Settings, app: FastAPI | _WorkerFactory) -> uvicorn.Config
         ws="none",
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=int(settings.request_timeout) + 5,
-        timeout_worker_healthcheck=_WORKER_SECONDS,
+        timeout_worker_healthcheck=WORKER_SECONDS,
     )
 
 

@@ -124,15 +124,15 @@ class Service:
         with self.pipeline.working_on(self.deployment.classifier, uploads) as futures:
             # After the body, the only message left to receive is the disconnect.
             left = asyncio.ensure_future(request.receive())
+            left.add_done_callback(lambda _: [future.cancel() for future in futures])
             try:
-                for future in futures:
-                    if not future.done():
-                        await asyncio.wait((future, left), return_when=asyncio.FIRST_COMPLETED)
-                    if left.done():
-                        raise ClientDisconnect
+                return [await future for future in futures]
+            except asyncio.CancelledError:
+                if left.done():
+                    raise ClientDisconnect from None
+                raise
             finally:
                 left.cancel()
-            return [future.result() for future in futures]
 
     def _record(self, request: Request, uploads: Sequence[Upload], outcomes: list[Outcome]) -> None:
         answers = []
