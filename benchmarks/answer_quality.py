@@ -8,18 +8,11 @@ import numpy as np
 
 from benchmarks.load import Reply
 from sircplus.arrays import Array
+from sircplus_calibration.evaluation.bootstrap import resampled_counts
 from sircplus_calibration.evaluation.metrics import Accepted, Costs, Sweep, image_shares
 
 FIGURES = ("Top-1", "Accepted, right", "Accepted, wrong", "OOD accepted", "Risk@95 × 100")
 _DRAWS = 1000
-
-
-def bootstrap_counts(sets: Array, draws: int) -> Array:
-    """How often each draw holds each image. Each set keeps its size."""
-    random, counts = np.random.default_rng(0), np.empty((draws, len(sets)))
-    for number, size in enumerate(np.bincount(sets)):
-        counts[:, sets == number] = random.multinomial(size, np.full(size, 1 / size), draws)
-    return counts
 
 
 @dataclass(frozen=True)
@@ -62,7 +55,7 @@ class Served:
         values = self.figures(np.ones((1, len(self.sets))))[:, 0]
         if self is reference:
             return [f"{value:.1f}" for value in values]
-        counts = bootstrap_counts(self.sets, _DRAWS)
+        counts = resampled_counts(self.sets, _DRAWS)
         lows, highs = np.quantile(
             self.figures(counts) - reference.figures(counts), [0.025, 0.975], axis=1
         )

@@ -11,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.answer_quality import bootstrap_counts
 from benchmarks.fruit_model import train_fruit_model
 from benchmarks.other_detectors import fit_detectors
 from benchmarks.workspace import arguments, print_table
@@ -19,6 +18,7 @@ from sircplus.arrays import Array
 from sircplus.runtime.hardware import claim_process
 from sircplus.statistics import Statistics
 from sircplus_calibration.data.datasets import read_dataset, read_named_sets
+from sircplus_calibration.evaluation.bootstrap import resampled_counts
 from sircplus_calibration.evaluation.metrics import Costs, Sweep
 from sircplus_calibration.features.cache import FeatureCache
 from sircplus_calibration.features.extraction import Extraction, Features
@@ -79,7 +79,7 @@ class Task:
         self._sums.add(self._train.digests, *self._train.outputs, inputs.train.labels)
         self._shared = StatisticsFit(self._sums.finish(), inputs.main.head).statistics
         self._parameters = self._options.parameters(len(self._train), inputs.main.class_count)
-        self._counts = np.vstack([np.ones(len(labels)), bootstrap_counts(self._sets, _DRAWS)])
+        self._counts = np.vstack([np.ones(len(labels)), resampled_counts(self._sets, _DRAWS)])
 
     def baselines(self) -> Iterator[Run]:
         scorer = Scorer(self._shared, self._parameters, self._hardware)

@@ -124,7 +124,6 @@ def test_the_readmes_commands_on_a_checkpoint_keep_the_recall(fruit_model, data,
     with Server(tmp_path / serve.removeprefix("sircplus serve ")) as server:
         answer = json.loads(run_shell(request.replace("8080", str(server.port)), tmp_path))
         assert 0.92 <= fruit_recall(server, data) <= 0.98
-    print(answer)
     (shown,) = map(json.loads, code_blocks("README.md", "json"))
     assert shown.keys() <= answer.keys()
     assert shown["prediction"]["label"] == answer["prediction"]["label"]

@@ -21,20 +21,24 @@ def draw_count(images: int) -> int:
     return min(_MOST_DRAWS, max(_FEWEST_DRAWS, _IMAGES_DRAWN // images))
 
 
+def resampled_counts(sets: Array, draws: int, seed: int = 0) -> Array:
+    """How often each draw holds each image. Each set keeps its size."""
+    members = [np.flatnonzero(sets == number) for number in np.flatnonzero(np.bincount(sets))]
+    random, counts = np.random.default_rng(seed), np.empty((draws, len(sets)))
+    for row in counts:
+        picks = [random.choice(images, len(images)) for images in members]
+        row[:] = np.bincount(np.concatenate(picks), minlength=len(sets))
+    return counts
+
+
 def with_intervals(
     measure: Callable[[Array], dict[Key, Array]], sets: Array, threads: int = 1
 ) -> dict[Key, Rate | None]:
     """`measure` takes counts of draws × images, and gives each figure for each draw."""
-    members = [np.flatnonzero(sets == number) for number in np.unique(sets)]
     draws, step = draw_count(len(sets)), max(1, _IMAGES_PER_BLOCK // len(sets))
 
     def block(start: int) -> dict[Key, Array]:
-        random = np.random.default_rng(start)
-        counts = np.empty((min(step, draws - start), len(sets)))
-        for row in counts:
-            picks = [random.choice(images, len(images)) for images in members]
-            row[:] = np.bincount(np.concatenate(picks), minlength=len(sets))
-        return measure(counts)
+        return measure(resampled_counts(sets, min(step, draws - start), seed=start))
 
     observed = measure(np.ones((1, len(sets))))
     blocks = list(threaded_map(block, range(0, draws, step), threads))
