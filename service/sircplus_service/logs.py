@@ -3,29 +3,44 @@
 import asyncio
 import logging
 import sys
+from contextlib import suppress
 
 from pythonjsonlogger.json import JsonFormatter
 
+REQUEST_LOGGER = "sircplus_service.requests"
+
+# Up to this size a write to a pipe stays in one piece, so workers cannot split each other's lines.
+_WHOLE_WRITE_BYTES = 4096
+
 
 class _GatheringHandler(logging.Handler):
-    """Writes once for each turn of the event loop, since every write hands the GIL around."""
+    """Writes requests' lines once a turn of the event loop, as every write hands the GIL around."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._lines: list[str] = []
+        self._text = ""
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._lines.append(self.format(record) + "\n")
         try:
-            asyncio.get_running_loop().call_soon(self.flush)
-        except RuntimeError:  # not on the event loop
+            line = self.format(record) + "\n"
+        except Exception:
+            self.handleError(record)
+            return
+        if len(self._text) + len(line) > _WHOLE_WRITE_BYTES:
             self.flush()
+        is_first = not self._text
+        self._text += line
+        if record.name != REQUEST_LOGGER:
+            self.flush()
+        elif is_first:
+            asyncio.get_running_loop().call_soon(self.flush)
 
     def flush(self) -> None:
         assert self.lock
-        with self.lock:
-            if self._lines:
-                text, self._lines = "".join(self._lines), []
+        # A closed pipe or a full disk cannot be logged, and must not stop the answers.
+        with self.lock, suppress(OSError):
+            if self._text:
+                text, self._text = self._text, ""
                 sys.stderr.write(text)
 
 

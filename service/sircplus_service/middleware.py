@@ -11,9 +11,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from sircplus.errors import SircplusError
 from sircplus_service.errors import RETRY_AFTER_SECONDS, OverloadedError, error_body
+from sircplus_service.logs import REQUEST_LOGGER
 from sircplus_service.metrics import Metrics
 
-logger = logging.getLogger("sircplus_service.requests")
+logger = logging.getLogger(REQUEST_LOGGER)
 
 _SAFE_REQUEST_ID = re.compile(r"[A-Za-z0-9._:-]{1,128}")
 _HEADERS_BY_STATUS = {

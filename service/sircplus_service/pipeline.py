@@ -20,9 +20,10 @@ from sircplus_service.settings import MEGABYTE, Settings
 Upload = bytes | SircplusError
 _Admitted = tuple[SelectiveClassifier, bytes, asyncio.Future[Outcome]]
 
-# Files this small decode in less time than a thread takes to wake. Those that arrive in one turn
+# Images this small decode in less time than a thread takes to wake. Those that arrive in one turn
 # of the event loop go to one thread together.
 _THUMBNAIL_BYTES = 4096
+_THUMBNAIL_PIXELS = 256 * 256
 _FAILURES_TO_BE_DOWN = 3
 _STUCK_SECONDS = 120
 
@@ -85,24 +86,28 @@ class Pipeline:
         if isinstance(upload, SircplusError):
             future.set_result(upload)
         elif len(upload) > _THUMBNAIL_BYTES:
-            self._decoders.submit(self._decode_all, [(classifier, upload, future)])
+            self._submit_alone((classifier, upload, future))
         else:
             if not self._thumbnails:
                 loop.call_soon(self._submit_thumbnails)
             self._thumbnails.append((classifier, upload, future))
         return future
 
+    def _submit_alone(self, image: _Admitted) -> None:
+        self._decoders.submit(self._decode_all, [image], self._settings.max_pixels)
+
     def _submit_thumbnails(self) -> None:
-        self._decoders.submit(self._decode_all, self._thumbnails)
+        max_pixels = min(_THUMBNAIL_PIXELS, self._settings.max_pixels)
+        self._decoders.submit(self._decode_all, self._thumbnails, max_pixels)
         self._thumbnails = []
 
-    def _decode_all(self, images: list[_Admitted]) -> None:
+    def _decode_all(self, images: list[_Admitted], max_pixels: int) -> None:
         """Runs on a decoder thread, and hands over to a lane without waking the event loop."""
-        self.batcher.submit([job for image in images if (job := self._decode(*image))])
+        self.batcher.submit([job for image in images if (job := self._decode(image, max_pixels))])
 
-    def _decode(
-        self, classifier: SelectiveClassifier, data: bytes, future: asyncio.Future[Outcome]
-    ) -> Job | None:
+    def _decode(self, image: _Admitted, max_pixels: int) -> Job | None:
+        classifier, data, future = image
+
         def deliver(outcome: Outcome) -> None:
             with suppress(RuntimeError):  # the loop has closed
                 future.get_loop().call_soon_threadsafe(_resolve, future, outcome)
@@ -114,11 +119,14 @@ class Pipeline:
             pixels = decode(
                 data,
                 classifier.manifest.preprocessing,
-                max_pixels=self._settings.max_pixels,
+                max_pixels=max_pixels,
                 reserve=self._reserve,
             )
         except SircplusError as error:
-            deliver(type(error)(str(error)))  # a copy, since its traceback holds the picture
+            if isinstance(error, ImageTooLargeError) and max_pixels < self._settings.max_pixels:
+                self._submit_alone(image)  # such as a blank page, which would hold up the rest
+            else:
+                deliver(type(error)(str(error)))  # a copy, since its traceback holds the picture
             return None
         self._metrics.time("decode", time.perf_counter() - started)
         return Job(classifier, pixels, lambda: not future.cancelled(), deliver)

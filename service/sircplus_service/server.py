@@ -2,6 +2,7 @@
 
 import errno
 import logging
+import multiprocessing
 import os
 import signal
 import socket
@@ -26,7 +27,7 @@ from sircplus_service.logs import configure_logging
 from sircplus_service.metrics import MULTIPROCESS_VARIABLE
 from sircplus_service.service import Service
 from sircplus_service.settings import Settings
-from sircplus_service.supervisor import WORKER_SECONDS, Supervisor
+from sircplus_service.supervisor import Supervisor
 
 logger = logging.getLogger(__name__)
 
@@ -53,10 +54,10 @@ def serve(settings: Settings) -> None:
         Bundle.open(settings.bundle)  # so that a mistake is reported once, not by every worker
         with tempfile.TemporaryDirectory(prefix="sircplus-metrics-") as folder:
             os.environ[MULTIPROCESS_VARIABLE] = folder
-            logger.info("Serving", extra={"url": url, "workers": settings.workers})
             supervisor = Supervisor(_config(settings, _WorkerFactory(settings)), listener)
+            logger.info("Serving", extra={"url": url, "workers": settings.workers})
             supervisor.run()
-        if any(process.exitcode == STARTUP_FAILURE for process in supervisor.processes):
+        if supervisor.failed:
             raise SircplusError("A worker could not start. The log above has the cause.")
 
 
@@ -82,11 +83,19 @@ class _WorkerFactory:
 
     def __call__(self) -> ASGIApp:
         configure_logging(self.settings.log_level)
+        threading.Thread(target=_stop_with_parent, daemon=True).start()
         try:
             return _build(self.settings)
         except SircplusError as error:
             logger.error("%s", error)
             sys.exit(STARTUP_FAILURE)
+
+
+def _stop_with_parent() -> None:
+    """A worker that outlived a killed supervisor would keep the port and its memory for good."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        signal.raise_signal(signal.SIGTERM)
 
 
 def _config(settings: Settings, app: ASGIApp | _WorkerFactory) -> uvicorn.Config:
@@ -103,7 +112,6 @@ def _config(settings: Settings, app: ASGIApp | _WorkerFactory) -> uvicorn.Config
         ws="none",
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=int(settings.request_timeout) + 5,
-        timeout_worker_healthcheck=WORKER_SECONDS,
     )
 
 

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from pydantic import BaseModel, Field, ValidationError
 from python_multipart import FormParser
+from python_multipart.multipart import Field as FormField
 from python_multipart.multipart import File, parse_options_header
 
 from sircplus.errors import ImageError, UsageError, describe
@@ -17,6 +18,7 @@ from sircplus_service.pipeline import Upload
 Model = TypeVar("Model", bound=BaseModel)
 
 _BASE64 = "An image file in base64. Line breaks and a `data:` prefix are allowed."
+_FORGOT_THE_AT = "With curl, write -F file=@photo.jpg, with the @."
 _URL_SAFE = bytes.maketrans(b"-_", b"+/")
 # A call into C holds the GIL even on another thread, so a large body is worked on in slices.
 _SLICE = 1 << 20
@@ -67,8 +69,10 @@ def parse_json(model: type[Model], body: bytes, images: int) -> Model:
             f"The JSON has more than {most:,} values. Send each image as its file in base64, not "
             f"as numbers, and at most {images} (max-batch-images) at once."
         )
+    # A shell script pastes the lines of `base64` into the string as they are, which JSON forbids.
+    text = body.removeprefix(b"\xef\xbb\xbf").replace(b"\n", b"").replace(b"\r", b"")
     try:
-        return model.model_validate_json(body.removeprefix(b"\xef\xbb\xbf"))
+        return model.model_validate_json(text)
     except ValidationError as error:
         raise UsageError(f"The JSON is not valid here: {describe(error)}.") from None
 
@@ -100,10 +104,17 @@ def _from_form(content_type: str, body: bytes, limit: int) -> list[Upload]:
         file.file_object.seek(0)
         images.append(file.file_object.read())
 
+    def keep_unnamed(field: FormField) -> None:
+        """Some clients send bytes without a file name. Skipping one would shift the results."""
+        if field.field_name == b"file":
+            content = field.value or b""
+            mistake = UsageError(f"The form's `file` is not an image file. {_FORGOT_THE_AT}")
+            images.append(content if format_of(content) else mistake)
+
     try:
         parser = FormParser(
             "multipart/form-data",
-            on_field=None,
+            on_field=keep_unnamed,
             on_file=keep,
             on_end=lambda: ended.append(True),
             boundary=parse_options_header(content_type)[1].get(b"boundary"),
@@ -119,5 +130,5 @@ def _from_form(content_type: str, body: bytes, limit: int) -> list[Upload]:
     if not ended:
         raise UsageError("The multipart form is incomplete: it has no closing boundary.")
     if not images:
-        raise UsageError("The form holds no file. With curl, write -F file=@photo.jpg, with the @.")
+        raise UsageError(f"The form holds no file. {_FORGOT_THE_AT}")
     return images

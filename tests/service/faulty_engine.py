@@ -1,7 +1,8 @@
 """The `sircplus` command with an engine that a test controls through files in $FAULTS.
 
-`hold` keeps inferences waiting and `hold-decode` decodes. `fail` makes every inference raise, and
-`poison` those with an all-black image. `batches` gets the size of each batch as it starts.
+`hold` keeps inferences waiting, `hold-decode` decodes, and `hold-large` decodes of over 10 MB.
+`fail` makes every inference raise, and `poison` those with an all-black image. `batches` gets the
+size of each batch as it starts.
 """
 
 import os
@@ -38,6 +39,8 @@ def decode(data, preprocessing, *, reserve, **options):
         with reserve(size):
             (FAULTS / "decoding").touch()
             wait_while("hold-decode")
+            if size > 10_000_000:
+                wait_while("hold-large")
             yield
 
     return real_decode(data, preprocessing, reserve=reserve_and_wait, **options)

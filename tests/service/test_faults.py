@@ -3,6 +3,7 @@
 import signal
 import socket
 
+import psutil
 import pytest
 from PIL import Image
 
@@ -37,6 +38,24 @@ def test_a_lone_request_runs_at_once_and_concurrent_ones_together(faulty, answer
     confidences = [wire.answer()[1]["confidence"] for wire in wires]
     assert confidences == pytest.approx([answers[path].confidence for path in paths], abs=1e-3)
     assert faulty.batches == [1, 4, 4]
+
+
+def test_small_files_that_arrive_together_do_not_share_a_fate(faulty, image, accepted, answers):
+    blank_page = encoded(Image.new("1", (2000, 2000)))
+    assert len(blank_page) < 4096
+    requests = [build_request("/v1/predict", body) for body in (blank_page, image[:60], image)]
+    wires = [Wire(faulty, b"") for _ in requests]
+    faulty.client.get("/healthz")
+    process = psutil.Process(faulty.process.pid)
+    with faulty.fault("hold-large"):
+        process.suspend()  # so that one turn of the event loop finds all three
+        for wire, request in zip(wires, requests, strict=True):
+            wire.socket.sendall(request)
+        process.resume()
+        assert wires[1].answer()[1]["code"] == "bad_image"
+        confidence = wires[2].answer()[1]["confidence"]
+        assert confidence == pytest.approx(answers[accepted].confidence, abs=1e-3)
+    assert wires[0].answer()[0] == 200
 
 
 def test_the_queued_work_of_a_client_that_left_is_dropped(faulty, image):

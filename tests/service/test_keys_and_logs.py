@@ -1,5 +1,11 @@
+import asyncio
+import logging
+import sys
+from types import SimpleNamespace
+
 import pytest
 
+from sircplus_service.logs import REQUEST_LOGGER, _GatheringHandler
 from tests.service.helpers import as_base64, assert_error
 from tests.support.processes import Server, wait_until
 
@@ -62,6 +68,46 @@ def test_a_request_is_one_line_without_keys_images_or_file_names(guarded, image)
     assert expected.items() <= line.items()
     for private in ("secret", "schl", "private-", as_base64(image)[:24], "IHDR"):
         assert private not in guarded.log_text
+
+
+def log_in_one_turn(monkeypatch, write, lines):
+    """Returns the errors that reached the event loop."""
+    monkeypatch.setattr(sys, "stderr", SimpleNamespace(write=write))
+    handler, errors = _GatheringHandler(), []
+
+    async def turn():
+        asyncio.get_running_loop().set_exception_handler(lambda _, error: errors.append(error))
+        for name, line in lines:
+            handler.handle(logging.makeLogRecord({"name": name, "msg": line}))
+        await asyncio.sleep(0)
+
+    asyncio.run(turn())
+    return errors
+
+
+def test_gathered_lines_keep_their_order_in_writes_that_a_pipe_keeps_whole(monkeypatch):
+    lines, writes = [(REQUEST_LOGGER, f"{number:199}") for number in range(50)], []
+    lines[45] = ("other", "written at once, in case the process dies")
+    log_in_one_turn(monkeypatch, writes.append, lines)
+    assert "".join(writes).splitlines() == [line for _, line in lines]
+    assert [text.count("\n") for text in writes] == [20, 20, 6, 4]
+
+
+def test_a_log_that_cannot_be_written_raises_nothing(monkeypatch):
+    def write(text):
+        raise BrokenPipeError
+
+    assert not log_in_one_turn(monkeypatch, write, [("other", "a"), (REQUEST_LOGGER, "b")])
+
+
+@pytest.mark.parametrize(
+    "path", ["/v1/predict", "/v1/predict/", "/v1/%70redict?x", "/v1/predict/batch"]
+)
+def test_no_spelling_of_a_route_gets_past_the_key(guarded, image, path):
+    files, options = {"file": image}, {"follow_redirects": True}
+    assert_error(guarded.client.post(path, files=files, **options), 401, "unauthorized")
+    response = guarded.client.post(path, files=files, headers={"X-API-Key": KEYS[0]}, **options)
+    assert '"decision":"accept"' in response.text
 
 
 def test_a_request_id_that_is_not_plain_is_replaced(guarded, image):

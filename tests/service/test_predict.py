@@ -171,3 +171,22 @@ def test_decisions_are_counted_by_reason_and_apart_from_errors(server, answers):
     each = dict.fromkeys(("confidences", "batched", "decodes"), len(answers))
     expected = Counter((a.reason or "none" for a in answers.values()), errors=3, **each)
     assert counts() - before == expected
+
+
+def test_parts_without_a_file_name_keep_their_place_in_a_batch(server, image, rejected):
+    parts = [
+        (None, rejected.read_bytes()),
+        (None, b"photo.jpg"),
+        ("a.png", image),
+        (None, noise(700)),
+    ]
+    files = [("note", (None, b"BMW")), *(("file", part) for part in parts)]
+    results = server.client.post("/v1/predict/batch", files=files).json()["results"]
+    outcomes = [result.get("decision") or result["code"] for result in results]
+    assert outcomes == ["reject", "invalid_request", "accept", "reject"]
+
+
+@pytest.mark.parametrize("line_break", [b"\n", b"\r\n"])
+def test_base64_lines_pasted_into_json_unescaped(server, image, line_break):
+    body = b'{"image": "%s"}' % base64.encodebytes(image).replace(b"\n", line_break)
+    assert server.predict(body).json()["confidence"] == server.predict(image).json()["confidence"]

@@ -8,7 +8,6 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
-import psutil
 import pytest
 
 from benchmarks.load import build_request, closed_loop
@@ -126,17 +125,3 @@ def test_a_path_may_vanish_and_come_back_as_a_link(releases, tmp_path, image):
         assert server.predict(image).json()["bundle_id"] == releases[0].manifest.id
         path.symlink_to("next")
         wait_until(lambda: server.predict(image).json()["bundle_id"] == releases[1].manifest.id)
-
-
-def test_a_killed_worker_is_replaced_and_its_counts_are_kept(bundle, samples):
-    requests = [build_request("/v1/predict", path.read_bytes()) for path in samples]
-    with Server(bundle, "--workers", 2) as server:
-        wait_until(lambda: loads(server) == 2)
-        closed_loop(server.port, requests, clients=8)
-        server.client.headers["Connection"] = "close"
-        server.client.get("/healthz")  # so that no connection to a worker is kept
-        children = psutil.Process(server.process.pid).children()
-        next(child for child in children if "spawn_main" in " ".join(child.cmdline())).kill()
-        wait_until(lambda: loads(server) == 3)
-        wait_until(lambda: server.metric("sircplus_queue_capacity") == 2 * 256)
-        assert server.metric("sircplus_decisions_total") == len(samples)

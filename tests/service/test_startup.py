@@ -1,7 +1,6 @@
 """Options, variables, devices, and what a serving process loads."""
 
 import inspect
-import json
 import os
 import shutil
 import socket
@@ -43,14 +42,6 @@ VALUES = {
     "review_rejected": "1",
     "review_accepted": "0",
 }
-
-
-class NoisyServer(Server):
-    """ONNX Runtime writes lines of its own when its CUDA provider does not load."""
-
-    @property
-    def log(self):
-        return [json.loads(line) for line in self.log_text.split("\n")[:-1] if line[:1] == "{"]
 
 
 @pytest.fixture
@@ -125,7 +116,7 @@ def test_auto_warns_when_a_gpu_cannot_be_used(bundle, tmp_path, image, monkeypat
     tool.write_text("#!/bin/sh\necho 'GPU 0: Stand-in (UUID: GPU-0)'\n")
     tool.chmod(0o755)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    with NoisyServer(bundle, env={"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}"}) as server:
+    with Server(bundle, env={"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}"}) as server:
         (warning,) = (line for line in server.log if "CANNOT BE USED" in line["message"])
         model = server.client.get("/v1/model").json()
         assert (warning["level"], model["device"]) == ("WARNING", "cpu")

@@ -1,0 +1,63 @@
+"""The lanes, which a group of images wakes one after another."""
+
+import queue
+import random
+import threading
+from contextlib import closing
+from functools import partial
+
+import pytest
+
+from sircplus import SelectiveClassifier
+from sircplus.images.decoding import decode
+from sircplus_service.batching import Batcher, Job
+from sircplus_service.metrics import Metrics
+
+LANES = 3
+
+
+@pytest.fixture(scope="module")
+def classifier(bundle):
+    return SelectiveClassifier.load(bundle, device="cpu", threads=LANES)
+
+
+@pytest.fixture(scope="module")
+def pixels(classifier, samples):
+    return {path: decode(path, classifier.manifest.preprocessing) for path in samples}
+
+
+def test_every_wanted_image_gets_its_own_answer_with_no_later_one_to_wake_a_lane(
+    classifier, pixels, samples, answers
+):
+    chance, delivered = random.Random(0), queue.SimpleQueue()
+    wide_or_not = partial(random.Random(1).choice, [1, LANES])
+
+    def job(path, wanted):
+        return Job(classifier, pixels[path], lambda: wanted, lambda a: delivered.put((path, a)))
+
+    with closing(Batcher(classifier.hardware, Metrics(), wide_or_not)) as batcher:
+        for _ in range(60):
+            due = []
+            for _ in range(chance.randint(1, 3)):
+                paths = chance.sample(samples, chance.randint(0, 12))
+                group = {path: chance.random() < 0.7 for path in paths}
+                batcher.submit([job(*each) for each in group.items()])
+                due += filter(group.get, group)
+            found = [delivered.get(timeout=30) for _ in due]
+            assert sorted(path for path, _ in found) == sorted(due)
+            for path, answer in found:
+                assert answer.confidence == pytest.approx(answers[path].confidence, abs=1e-3)
+    assert delivered.empty()
+
+
+def test_one_group_puts_every_lane_to_work(classifier, pixels, accepted, monkeypatch):
+    together, classify = threading.Barrier(LANES + 1, timeout=30), classifier.classify
+
+    def classify_together(*arguments, **options):
+        together.wait()
+        return classify(*arguments, **options)
+
+    monkeypatch.setattr(classifier, "classify", classify_together)
+    with closing(Batcher(classifier.hardware, Metrics(), lambda: LANES)) as batcher:
+        batcher.submit([Job(classifier, pixels[accepted], lambda: True, lambda _: None)] * LANES)
+        together.wait()
