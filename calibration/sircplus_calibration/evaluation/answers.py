@@ -1,14 +1,14 @@
 """What a bundle answers for some images, and what that comes to at its threshold."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from scipy.special import betaincinv
 
 from sircplus.arrays import Array, Tensors
-from sircplus.bundle.manifest import OperatingPoint
+from sircplus.bundle.manifest import OperatingPoint, Rate
 from sircplus.bundle.stored_scores import UNLABELLED
 from sircplus.decision import Decisions, decide
 from sircplus_calibration.evaluation.bootstrap import tidy, with_intervals
@@ -62,6 +62,13 @@ class Answers:
             lambda counts: {"risk": self._shares(counts * accepted).risk(costs)}, self.sets
         )
         answered = accepted & inside
+        ood_accepted = {
+            name: rate(accepted[self.sets == number])
+            for number, name in enumerate(ood_names, start=1)
+        }
+        if risk := risks["risk"]:
+            high = max(risk.high, self._risk_not_ruled_out(list(ood_accepted.values()), costs))
+            risk = Rate(value=risk.value, low=risk.low, high=high)
         return AtThreshold(
             threshold=self.point.threshold,
             coverage=rate(accepted[inside]),
@@ -69,11 +76,8 @@ class Answers:
             accepted_error=rate(~correct[answered]) if answered.any() else None,
             recall=rate(accepted[correct]) if correct.any() else None,
             early_exit_rate=rate(self.decisions.stage[inside] == 0) if cascade else None,
-            ood_accepted={
-                name: rate(accepted[self.sets == number])
-                for number, name in enumerate(ood_names, start=1)
-            },
-            risk=risks["risk"],
+            ood_accepted=ood_accepted,
+            risk=risk,
             risk_without_rejection=tidy(self._shares(np.ones(len(inside))).risk(costs)),
         )
 
@@ -104,6 +108,19 @@ class Answers:
             for index in np.argsort(-surely, kind="stable").tolist()
             if images[index]
         ]
+
+    def _risk_not_ruled_out(self, ood_accepted: Sequence[Rate], costs: Costs) -> float:
+        """With any one kind of mistake at its exact upper bound. The bootstrap cannot draw a kind
+        that was not seen, and would call a risk of 0 certain."""
+        seen = self.shares
+        wrong = rate(~self.correct[self.inside & self.decisions.accepted]).high
+        answered = seen.right + seen.wrong
+        cases = [replace(seen, right=answered * (1 - wrong), wrong=answered * wrong)]
+        cases += [
+            replace(seen, ood=seen.ood + (each.high - each.value) / len(ood_accepted))
+            for each in ood_accepted
+        ]
+        return max(tidy(case.risk(costs)) for case in cases)
 
     def _shares(self, counts: Array) -> Accepted:
         return Accepted(*(counts @ share for share in image_shares(self.correct, self.sets)))

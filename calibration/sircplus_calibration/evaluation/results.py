@@ -35,7 +35,8 @@ class ScoreFigures(_Record):
 
 
 class AtThreshold(_Record):
-    """What the service would do. The risk's interval is from the bootstrap, the others exact."""
+    """What the service would do. Intervals are exact, but the risk's is from the bootstrap, widened
+    to what any one of the others allows."""
 
     threshold: float
     coverage: Rate

@@ -1,0 +1,30 @@
+import numpy as np
+import pytest
+
+from sircplus.bundle.manifest import OperatingPoint
+from sircplus.bundle.stored_scores import UNLABELLED
+from sircplus_calibration.evaluation.answers import Answers
+from sircplus_calibration.evaluation.metrics import Costs
+
+
+def exact_bound(images):
+    """The upper end of the 95% interval, when none of the images was a mistake."""
+    return 1 - 0.025 ** (1 / images)
+
+
+@pytest.mark.parametrize(
+    ("ood", "costs", "high"),
+    [
+        (0, Costs(alpha=1, beta=0.5), 0.5 * exact_bound(100)),
+        (10, Costs(alpha=0.5, beta=0.5), 0.5 * exact_bound(10) / (1 + exact_bound(10))),
+        (10, Costs(alpha=0.5, beta=1), exact_bound(100)),
+    ],
+)
+def test_no_mistake_seen_does_not_make_a_risk_of_0_certain(ood, costs, high):
+    """100 ID images are answered rightly, and every OOD image is rejected."""
+    sets = np.repeat([0, 1], [100, ood])
+    columns = {"confidence": 1.0 - 2 * sets, "predicted": np.zeros(len(sets), int)}
+    point = OperatingPoint.model_construct(threshold=0.0)
+    answers = Answers(point, [columns], sets, np.where(sets, UNLABELLED, 0))
+    risk = answers.at_threshold(["other"] if ood else [], costs).risk
+    assert (risk.value, risk.low, risk.high) == pytest.approx((0, 0, high))
