@@ -1,5 +1,7 @@
 """The report inside a bundle. It reads stored scores alone, so it holds no image and no path."""
 
+import re
+
 import numpy as np
 
 from sircplus.bundle.manifest import ROWS_FILE, OperatingPoint
@@ -15,6 +17,8 @@ from sircplus_calibration.report.score_plots import histograms, planes
 
 _ERROR_RATE = Costs(alpha=1, beta=1)
 _EVEN = Costs(alpha=0.5, beta=0.5)
+# The manifest lists these among the warnings, but they only say how the recipe was chosen.
+_RECIPE_NOTE = re.compile(r"(Fast model: )?(Tuned the recipe|Kept the paper recipe|Added )")
 
 
 def calibration_report(bundle: Bundle) -> str:
@@ -39,7 +43,17 @@ def calibration_report(bundle: Bundle) -> str:
             if not answers.inside.all():
                 plots["costs"] = cost_curves(curves, _EVEN, RISK_AT_95)
     classes = answers.by_class(manifest.classes)
-    return render("calibration.html", manifest, answers, classes, plots=plots, precision=precision)
+    notes = manifest.provenance.notes
+    return render(
+        "calibration.html",
+        manifest,
+        answers,
+        classes,
+        plots=plots,
+        precision=precision,
+        recipe_notes=[note for note in notes if _RECIPE_NOTE.match(note)],
+        warnings=[note for note in notes if not _RECIPE_NOTE.match(note)],
+    )
 
 
 def _stored_answers(bundle: Bundle, point: OperatingPoint) -> Answers:

@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from markupsafe import escape
 from PIL import Image
 
 from sircplus.bundle.reading import Bundle
@@ -79,6 +80,20 @@ def test_the_calibration_report_tells_the_manifests_figures(bundle, digits, tmp_
         assert not any(b"<image" in svg for svg in page.embedded("image/svg+xml"))
         assert str(digits.parent) not in page.source
     assert page.opening()[0] == pytest.approx(60, abs=1)
+
+
+def test_only_warnings_look_like_warnings(calibrate_digits, digits, tmp_path):
+    val = shutil.copytree(digits / "val", tmp_path / "val")
+    shutil.copy(min((digits / "train/0").iterdir()), val / "0/leaked.png")
+    bundle = calibrate_digits(val=val, outliers=digits / "samples/other", precision="fp32")
+    notes = Bundle.open(bundle).manifest.provenance.notes
+    source = Page(bundle / "report.html").source
+    plain = [note for note in notes if f"<p>{escape(note)}</p>" in source]
+    warnings = [note for note in notes if f'<p class="notice">{escape(note)}</p>' in source]
+    assert ["paper recipe" in note for note in plain] == [True, False]
+    assert "outliers are accepted" in plain[1]
+    assert sorted(plain + warnings) == sorted(notes)
+    assert any("in both --train and --val" in warning for warning in warnings)
 
 
 def test_without_labels_it_claims_no_error_rate(calibrate_digits, digits, tmp_path):
