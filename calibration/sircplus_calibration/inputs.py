@@ -6,11 +6,20 @@ from pathlib import Path
 from sircplus.arrays import Array
 from sircplus.errors import UsageError
 from sircplus.images.preprocessing import Preprocessing
-from sircplus_calibration.data.checks import check_value_range
+from sircplus_calibration.data.checks import (
+    check_classes_present,
+    check_not_a_parent,
+    check_not_one_class,
+    check_value_range,
+)
 from sircplus_calibration.data.classes import Classes, choose_classes
 from sircplus_calibration.data.datasets import Dataset, read_dataset
 from sircplus_calibration.journal import Journal, logger
-from sircplus_calibration.models.input_options import InputOptions, resolve_preprocessing
+from sircplus_calibration.models.input_options import (
+    InputOptions,
+    resolve_preprocessing,
+    warn_of_other_levels,
+)
 from sircplus_calibration.models.loading import load_source
 from sircplus_calibration.models.network import Network, build_network
 from sircplus_calibration.options import Options
@@ -40,10 +49,14 @@ def load_inputs(model: object, options: Options, journal: Journal) -> Inputs:
     val = read_dataset(options.val)
     if val.labels is None and options.coverage is None:
         raise UsageError(
-            f"{val.source} has no labels. Give a folder with a subfolder for each class, or a CSV "
-            "of path and label. To calibrate without labels, use --coverage."
+            f"{val.source} has no labels. Give a folder with a subfolder for each class (if this "
+            "is one class, the folder above it), or a CSV of path and label. To calibrate without "
+            "labels, use --coverage."
         )
     train = read_dataset(options.train) if options.train else None
+    datasets = [dataset for dataset in (train, val) if dataset]
+    for dataset in datasets:
+        check_not_a_parent(dataset)
     outliers = read_dataset(options.outliers).without_labels().paths if options.outliers else []
     if options.value_range is None:
         check_value_range(val.paths)
@@ -53,12 +66,16 @@ def load_inputs(model: object, options: Options, journal: Journal) -> Inputs:
         preprocessing = resolve_preprocessing(source.name, source.declared, options)
         main = build_network(source, preprocessing, preprocessing)
         fast = _load_fast_model(options, main, preprocessing)
+    warn_of_other_levels(source.name, source.declared, preprocessing, journal)
 
-    datasets = [dataset for dataset in (train, val) if dataset]
     if options.coverage is not None:
         datasets = _labelled_or_not(datasets, main, options, journal)
     classes = choose_classes(main.class_count, options.classes, main.class_entries, datasets)
+    for dataset in datasets:
+        check_not_one_class(dataset, classes.names)
     *training, validation = (labelled_images(dataset, classes) for dataset in datasets)
+    banked = training[0] if training else validation
+    check_classes_present(banked.labels, classes, "--train" if training else "--val", journal)
     return Inputs(
         main, fast, preprocessing, classes, validation, next(iter(training), None), outliers
     )

@@ -4,9 +4,10 @@ import functools
 import logging
 from collections.abc import Callable
 from importlib.metadata import version
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+import typer.core
 
 from sircplus_cli.commands import calibrate, demo, evaluate, inspect, predict, retarget, serve
 from sircplus_cli.terminal import printable
@@ -25,6 +26,20 @@ class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
         return prefix + printable(record.getMessage())
+
+
+class _Command(typer.core.TyperCommand):
+    """Says why there are words left over, which the parser's own message does not."""
+
+    allow_extra_args = True
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        if extra := super().parse_args(ctx, args):
+            ctx.fail(
+                f"Unexpected: {' '.join(extra[:3])}. Join a list with commas and no spaces, put "
+                "quotes around a path with spaces, and give a folder instead of a pattern."
+            )
+        return extra
 
 
 def _print_version(wanted: bool) -> None:
@@ -61,7 +76,7 @@ def _register(command: Callable[..., None], example: str) -> None:
             typer.echo("Error: " + "\n".join(lines), err=True)
             raise typer.Exit(2) from error
 
-    app.command(epilog=f"Example: {example}")(run)
+    app.command(cls=_Command, epilog=f"Example: {example}")(run)
 
 
 for _module in (demo, calibrate, serve, predict, evaluate, inspect, retarget):

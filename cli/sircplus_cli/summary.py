@@ -13,6 +13,8 @@ from sircplus.bundle.stored_scores import StoredScores
 from sircplus.decision import Decisions, decide
 from sircplus_cli.terminal import printable, result_console
 
+_COMPARE = "If accuracy was higher in training, check the Input line against your preprocessing."
+
 
 def print_summary(bundle: Bundle, path: Path, *, written: bool = False) -> None:
     manifest, console = bundle.manifest, result_console()
@@ -23,6 +25,8 @@ def print_summary(bundle: Bundle, path: Path, *, written: bool = False) -> None:
         console.print(f"Note: {printable(note)}", soft_wrap=True)
     console.print(printable(f"Report: {path / REPORT_FILE}"), soft_wrap=True)
     if written:
+        if manifest.operating_points["fp32"].expected.accuracy:
+            console.print(_COMPARE, soft_wrap=True)
         console.print(printable(f"Next: sircplus serve {shlex.quote(str(path))}"), soft_wrap=True)
 
 

@@ -117,6 +117,7 @@ def test_every_label_file_gives_the_bundle_of_the_clean_folder(calibrate_digits,
         ("1.png,cat,7\n2.png,dog,8\n", "Head the one with the labels"),
         ("path,label\n1.png,tench, Tinca tinca\n", "quotes"),
         ("images/1.png,cat\n", "starts from"),
+        ("path,label,split\n1.png,cat,train\n2.png,cat,val\n", "'split' holds train, val"),
         ("", "No row"),
     ],
 )
@@ -158,6 +159,13 @@ def test_utf8_is_never_taken_for_another_encoding(tmp_path_factory, text):
         "index;name\n2;apple\n0;pear\n1;crème, brûlée\n".encode("utf-16"),
         'pear,1\n"crème, brûlée",2\napple,3\n'.encode(),
         "0 pear\n1 crème, brûlée\n2 apple\n".encode(),
+        '0.0,pear\n1.0,"crème, brûlée"\n2.0,apple\nTotal,\n'.encode(),
+        "Fruit;2026\nid;seen;Name\n0;7;pear\n1;7;crème, brûlée\n2;9;apple\n".encode(),
+        "```\npear\ncrème, brûlée\napple\n```\n".encode(),
+        'pear, "crème, brûlée", apple\n'.encode(),
+        '{"apple": "2", "pear": 0.0, "crème, brûlée": 1}'.encode(),
+        '{"id2label": {"2": "apple", "0": "pear", "1": "crème, brûlée"}}'.encode(),
+        '{"classes": ["pear", "crème, brûlée", "apple"]}'.encode(),
         '["pear", "crème, brûlée", "apple"]'.encode(),
         '{"apple": 2, "pear": 0, "crème, brûlée": 1}'.encode(),
     ],
@@ -167,6 +175,29 @@ def test_class_lists(content, tmp_path):
     path = tmp_path / ("classes.json" if content[:1] in b"[{" else "classes.csv")
     path.write_bytes(content)
     assert read_class_list(path, 3, names.__contains__) == names
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("index,name\n0,pear\n1,fig\n", "lists 2 classes"),
+        ("class\npear\nfig\n", "lists 2 classes"),
+        ("0,pear\n1,fig\n3,apple\n", "none missing"),
+        ("0,pear,ripe\n1,fig,ripe\n2,apple,raw\n", "Head the one with the names"),
+        ('{"pear": 0, "fig": 1, "apple": 3}', "none missing"),
+        ('[{"name": "pear"}, {"name": "fig"}, null]', "must list the names"),
+    ],
+)
+def test_a_class_list_that_would_be_misread_names_the_cause(text, cause, tmp_path):
+    path = tmp_path / ("classes.json" if text[0] in "[{" else "classes.csv")
+    path.write_text(text)
+    with pytest.raises(UsageError, match=cause):
+        read_class_list(path, 3, {"pear", "fig"}.__contains__)
+
+
+def test_class_to_idx_whose_names_are_numbers(tmp_path):
+    (tmp_path / "classes.json").write_text('{"1": 2, "2": 0, "3": 1}')
+    assert read_class_list(tmp_path / "classes.json", 3, bool) == ["2", "3", "1"]
 
 
 def test_a_class_too_many_is_not_taken_for_a_heading(tmp_path):

@@ -4,7 +4,7 @@ import argparse
 import os
 import pickle
 import warnings
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict, deque
 
 import numpy as np
 import onnx
@@ -116,6 +116,21 @@ def test_an_old_channels_last_uint8_graph(tmp_path):
     np.testing.assert_allclose(logits[:, 0], 0.01 * (means[:, 0] - means[:, 2]) + 1, rtol=1e-4)
 
 
+def test_a_half_precision_graph_that_gives_its_answer_first(tmp_path):
+    text = """
+    <ir_version: 8, opset_import: ["": 13]>
+    half (float16[1, 3, 12, 20] x) => (int64[1] top, float16[1, 2] y) {
+        z = ReduceMean<axes = [2, 3], keepdims = 0>(x)
+        y = Gemm(z, w)
+        top = ArgMax<axis = 1, keepdims = 0>(y)
+    }"""
+    model = onnx.parser.parse_model(text)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.eye(3, 2, dtype="f2"), "w"))
+    onnx.save(model, tmp_path / "half.onnx")
+    logits, _ = run(imported(tmp_path / "half.onnx", **PLAIN))
+    np.testing.assert_allclose(logits, INPUTS.mean((2, 3))[:, :2], atol=2e-3)
+
+
 def test_a_bare_onnx_file_asks_for_its_preprocessing(digit_onnx):
     with pytest.raises(UsageError, match=r"(?s)--mean .*--std .*--resize") as caught:
         imported(digit_onnx)
@@ -182,6 +197,14 @@ def prefixed(prefix, weights):
     return OrderedDict((prefix + key, value) for key, value in weights.items())
 
 
+def zeroed(weights):
+    return {key: 0 * value for key, value in weights.items()}
+
+
+class AttributeDict(dict):
+    """As Lightning keeps its hyperparameters."""
+
+
 SAVED_AS = {
     "plain": lambda w: w,
     "double": lambda w: {key: value.double() for key, value in w.items()},
@@ -195,6 +218,18 @@ SAVED_AS = {
         "args": argparse.Namespace(lr=1),
         "best": np.float64(0.9),
     },
+    "with histories": lambda w: {
+        "state_dict": w,
+        "hyper_parameters": AttributeDict(lr=1),
+        "losses": defaultdict(list, train=[1.0]),
+        "recent": deque([1.0, 2.0]),
+    },
+    "tuple": lambda w: (w, {"state": {}}, 3),
+    "partly compiled": lambda w: {k.replace("er1.", "er1._orig_mod."): v for k, v in w.items()},
+    "profiled": lambda w: w | {"layer1.total_ops": torch.zeros(1)},
+    "average first": lambda w: {"model_ema": zeroed(w), "network": w},
+    "teacher first": lambda w: prefixed("teacher.", zeroed(w)) | prefixed("student.", w),
+    "named head": lambda w: {key.replace("fc.", "fc.out."): value for key, value in w.items()},
     "dropout head": lambda w: {key.replace("fc.", "fc.1."): value for key, value in w.items()},
 }
 
@@ -230,6 +265,13 @@ def test_pickled_code_never_runs(call, save, tmp_path):
     ("content", "cause"),
     [
         (lambda model: model, "state_dict"),
+        (
+            lambda model: (
+                {key.replace("fc.", "fc.0."): v for key, v in model.state_dict().items()}
+                | {"fc.2.weight": torch.ones(2, 3)}
+            ),
+            "Only `fc` differs.*file.py:function",
+        ),
         (lambda model: dict(list(model.state_dict().items())[:-2]), "2 missing .*fc.weight"),
         (
             lambda model: (
@@ -252,6 +294,9 @@ def test_a_checkpoint_that_does_not_fit_is_refused(tuned, content, cause, tmp_pa
         ("best.pt", "--checkpoint best.pt"),
         ("timm:resnet_18", "nearest are: .*resnet18"),
         ("torchvision:resnet_18", "nearest are: resnet18"),
+        ("timm:resnet18.imagenet", "It has: .*resnet18.a1_in1k"),
+        ("nets.py", "nets.py:NAME"),
+        ("model.keras", "to ONNX"),
         ("missing.onnx", "does not exist"),
         ("no_such_module:build", "No module named"),
     ],

@@ -121,6 +121,7 @@ def test_retarget(bundle, tmp_path):
         ("retarget BUNDLE --out b", "--recall, --coverage or --max-error"),
         ("calibrate --model timm:resnet18 --val nowhere --out b", "nowhere does not exist"),
         ("calibrate --model m.onnx --val . --out b --mean red", "--mean"),
+        ("calibrate --model m.onnx --val . --out b --mean 0.4 0.5 0.6", "Join a list"),
     ],
 )
 def test_a_mistake_gets_a_short_message(bundle, tmp_path, arguments, advice):

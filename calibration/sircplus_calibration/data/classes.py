@@ -14,12 +14,11 @@ from sircplus.arrays import Array
 from sircplus.bundle.manifest import Manifest
 from sircplus.bundle.stored_scores import UNLABELLED
 from sircplus.errors import UsageError
-from sircplus_calibration.data.class_list import read_class_list
+from sircplus_calibration.data.class_list import INDEX, read_class_list
 from sircplus_calibration.data.datasets import Dataset, PathLike
 
 _SYNSET = re.compile(r"(n\d{8})[\s,;:]+(.+)")
 _WORDNET_ID = re.compile(r"n\d{8}\b")
-_INDEX = re.compile(r"(\d+)(\.0*)?")
 
 
 @dataclass(frozen=True)
@@ -53,10 +52,10 @@ class Classes:
             or loose_names.get(key)
             or loose_aliases.get(wordnet_id[0] if wordnet_id else key)
         )
-        if found or not (number := _INDEX.fullmatch(label)):
+        if found or not (number := INDEX.fullmatch(label)):
             return found or []
         index = int(number[1])
-        if any(map(_INDEX.fullmatch, self.names)):  # numbers are names here, not positions
+        if any(map(INDEX.fullmatch, self.names)):  # numbers are names here, not positions
             return exact.get(str(index), [])
         return [index] if index < len(self.names) else []
 
@@ -70,10 +69,14 @@ class Classes:
                 "number or its WordNet id as the label."
             )
         known = [*self.names, *(alias for names in self.aliases.values() for alias in names)]
-        nearest = difflib.get_close_matches(label, known, n=1, cutoff=0)[0]
+        nearest = difflib.get_close_matches(label, known, n=1, cutoff=0.4)
+        hint = f"The nearest is {nearest[0]!r}" if nearest else f"They begin with {known[0]!r}"
+        imagenet = any(map(_WORDNET_ID.match, self.aliases.get(0, ())))
         raise UsageError(
-            f"The label {label!r} in {source} is not one of the model's classes. The nearest is "
-            f"{nearest!r}. Rename the label, or list the classes in output order with --classes."
+            f"The label {label!r} in {source} is not one of the model's classes. {hint}. Rename "
+            "the label, or list the classes in output order with --classes."
+            + " These classes are ImageNet's: for a fine-tuned model, add --checkpoint."
+            * imagenet
         )
 
     def indices(self, dataset: Dataset) -> Array:
@@ -122,15 +125,19 @@ def choose_classes(
             return Classes.from_entries(dataset.class_names, guessed=True)
     if own:
         return own
-    if all((number := _INDEX.fullmatch(label)) and int(number[1]) < count for label in labels):
+    if all((number := INDEX.fullmatch(label)) and int(number[1]) < count for label in labels):
         return Classes.from_entries([str(index) for index in range(count)], guessed=bool(labels))
     for dataset in datasets:
         if len(dataset.class_names) == count:
             return Classes.from_entries(dataset.class_names, guessed=True)
-    found = " and ".join(f"{d.source} has {len(d.class_names)}" for d in datasets if d.labels)
+    found = " and ".join(
+        f"{d.source} has {len(d.class_names)} ({', '.join(d.class_names[:3])}, …)"
+        for d in datasets
+        if d.labels
+    )
     raise UsageError(
-        f"The model has {count} outputs, but {found} classes, so their order is unknown. List all "
-        "classes in output order, one a line, and pass the file with --classes FILE."
+        f"The model has {count} classes, but {found}, so their order is unknown. If this is the "
+        "right data, list all classes in output order, one a line, and pass --classes FILE."
     )
 
 

@@ -35,7 +35,7 @@ class Dataset:
 def read_dataset(source: PathLike) -> Dataset:
     path = Path(source)
     if not path.exists():
-        raise UsageError(f"{path} does not exist.")
+        raise UsageError(f"{path} does not exist. Relative paths start from {Path.cwd()}.")
     with _readable():
         dataset = _read_folder(path) if path.is_dir() else _read_file(path)
     if not dataset.paths:
@@ -58,6 +58,8 @@ def read_named_sets(source: PathLike) -> dict[str, list[Path]]:
 def _read_file(path: Path) -> Dataset:
     if is_image(path):
         raise UsageError(f"{path} is one image. Give a folder of images, or a CSV that lists them.")
+    if path.suffix.lower() in (".zip", ".tar", ".gz", ".tgz"):
+        raise UsageError(f"{path} is an archive. Unpack it, and give the folder.")
     listed = read_label_file(path)
     paths = sorted(listed)
     labels = [label for image in paths if (label := listed[image]) is not None]

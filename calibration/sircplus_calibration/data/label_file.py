@@ -8,9 +8,16 @@ from pathlib import Path
 
 from sircplus.errors import UsageError
 from sircplus.images.files import has_image_suffix
-from sircplus_calibration.data.text import DELIMITERS, composed, read_text, split_rows
+from sircplus_calibration.data.text import (
+    DELIMITERS,
+    column_headed,
+    composed,
+    read_text,
+    split_rows,
+)
 
 _LABEL_HEADERS = ("label", "labels", "class", "class_name", "category", "target", "y")
+_SPLIT_HEADERS = ("split", "set", "subset", "data_set", "dataset", "partition", "phase", "usage")
 _ROWS_TO_SNIFF = 200
 
 Rows = dict[int, list[str]]
@@ -29,6 +36,7 @@ def read_label_file(path: Path) -> dict[Path, str | None]:
     header = next((row for line, row in reversed(rows.items()) if line < first), [])
     body = {line: row for line, row in rows.items() if line >= first and row != header}
     sample = [row for row in body.values() if names_image(row)]
+    _check_one_split(path, header, sample)
     label_column = _find_labels(path, header, sample, path_column)
 
     labels: dict[Path, str | None] = {}
@@ -69,21 +77,32 @@ def _find_paths(path: Path, text: str) -> tuple[Rows, int]:
 
 def _find_labels(path: Path, header: list[str], rows: list[list[str]], paths: int) -> int | None:
     filled = {column for row in rows for column, cell in enumerate(row) if cell} - {paths}
-    for name in _LABEL_HEADERS:
-        for column in sorted(filled):
-            if _cell(header, column).casefold().replace(" ", "_") == name:
-                if max(filled) >= len(header):
-                    raise UsageError(
-                        f"{path} has rows with more cells than its header. Put quotes around "
-                        "labels that contain the delimiter."
-                    )
-                return column
+    if (column := column_headed(header, _LABEL_HEADERS, filled)) is not None:
+        if max(filled) >= len(header):
+            raise UsageError(
+                f"{path} has rows with more cells than its header. Put quotes around labels that "
+                "contain the delimiter."
+            )
+        return column
     if len(filled) > 1:
         raise UsageError(
             f"{path} has {len(filled)} columns besides the paths. Head the one with the labels "
             "`label`, and put quotes around labels that contain the delimiter."
         )
     return filled.pop() if filled else None
+
+
+def _check_one_split(path: Path, header: list[str], rows: list[list[str]]) -> None:
+    """Training images among the validation images would spoil the threshold."""
+    column = column_headed(header, _SPLIT_HEADERS, range(len(header)))
+    if column is None:
+        return
+    splits = {_cell(row, column).casefold() for row in rows} - {""}
+    if len(splits) > 1 and splits & {"train", "training"}:
+        raise UsageError(
+            f"{path} mixes several sets: its column {header[column]!r} holds "
+            f"{', '.join(sorted(splits)[:4])}. Save the rows of each set as a file of its own."
+        )
 
 
 def _cell(row: list[str], column: int) -> str:

@@ -3,6 +3,7 @@
 import csv
 import io
 import unicodedata
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import charset_normalizer
@@ -36,6 +37,13 @@ def split_rows(text: str, delimiter: str) -> dict[int, list[str]]:
     except csv.Error as error:
         raise UsageError(f"Line {reader.line_num} cannot be read as CSV: {error}.") from error
     return rows
+
+
+def column_headed(header: list[str], names: Sequence[str], among: Collection[int]) -> int | None:
+    """The column with the earliest of these headings."""
+    cells = ["_".join(cell.casefold().split()) for cell in header]
+    found = (i for name in names for i, cell in enumerate(cells) if cell == name and i in among)
+    return next(found, None)
 
 
 def composed(name: str) -> str:

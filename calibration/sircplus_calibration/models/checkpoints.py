@@ -2,7 +2,7 @@
 
 import re
 import zipfile
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from sircplus.errors import UsageError
 Weights = dict[str, torch.Tensor]
 
 _WRAPPERS = ("state_dict", "model_state_dict", "model", "net", "weights")
+_SHADOW = re.compile(r"(?i)(?<![a-z])(ema|swa|avg|teacher)(?![a-z])")
 _SAVE_WEIGHTS = "Save the weights alone: torch.save(model.state_dict(), path)."
 
 
@@ -28,19 +29,14 @@ class _Ignored:
 
 
 def read_checkpoint(path: Path) -> Weights:
+    if path.is_dir():
+        raise UsageError(f"The checkpoint {path} is a folder. Give the weights' file inside it.")
     if not path.is_file():
         raise UsageError(f"The checkpoint {path} does not exist.")
     try:
         content = _load(path)
     except Exception as error:  # unpickling raises many types
-        reason = re.search(r"Unsupported[^\n]*? was not|Trying to load[^\n]*", str(error))
-        detail = (
-            reason[0].removesuffix(" was not") if reason else str(error).partition("\n")[0][:160]
-        )
-        raise UsageError(
-            f"{path} cannot be loaded without running code, or is damaged ({detail}). "
-            + _SAVE_WEIGHTS
-        ) from error
+        raise UsageError(f"{path} {_why_unreadable(path, str(error))}") from error
     weights = _unwrap(content)
     if not weights:
         raise UsageError(
@@ -53,10 +49,12 @@ def read_checkpoint(path: Path) -> Weights:
 def load_weights(model: nn.Module, weights: Weights, name: str) -> None:
     """Load every weight. The first and last layers take the checkpoint's channels and classes."""
     expected = model.state_dict()
+    if not any("_orig_mod." in key for key in expected):  # torch.compile may wrap any part
+        weights = {key.replace("_orig_mod.", ""): value for key, value in weights.items()}
     weights = _without_prefix(weights, expected)
     layers = [(n, m) for n, m in model.named_modules() if isinstance(m, nn.Linear | nn.Conv2d)]
     if layers:
-        _adopt_sequential_head(weights, layers[-1][0])
+        _adopt_renamed_head(weights, expected, layers[-1][0])
     for position, (layer_name, layer) in enumerate(layers):
         saved = weights.get(f"{layer_name}.weight")
         if saved is None or saved.ndim != layer.weight.ndim:
@@ -82,10 +80,16 @@ def load_weights(model: nn.Module, weights: Weights, name: str) -> None:
         found = "; ".join(
             f"{len(keys)} {what} (such as {keys[0]})" for what, keys in problems.items() if keys
         )
-        raise UsageError(
-            f"The checkpoint does not fit {name}. Weights: {found}. Check the architecture's name; "
-            "for a changed architecture, use --model module:callable."
+        head = layers[-1][0].partition(".")[0] if layers else ""
+        in_head = all(key.startswith(f"{head}.") for keys in problems.values() for key in keys)
+        advice = (
+            f"Only `{head}` differs, and a checkpoint does not record activations. Write a "
+            "function that builds the model with that head, and pass --model file.py:function."
+            if in_head and problems["unexpected"]
+            else "Check the architecture's name; for a changed architecture, use --model "
+            "module:callable."
         )
+        raise UsageError(f"The checkpoint does not fit {name}. Weights: {found}. {advice}")
     model.load_state_dict({k: v for k, v in weights.items() if k in expected}, strict=False)
 
 
@@ -95,20 +99,49 @@ def _load(path: Path) -> Any:
     others = []
     if zipfile.is_zipfile(path):
         others = torch.serialization.get_unsafe_globals_in_checkpoint(path)
-    # Each needs a class of its own, since torch keeps them in a set.
-    stand_ins: list[Any] = [(type("Ignored", (_Ignored,), {}), name) for name in others]
+    stand_ins: list[Any] = [(_stand_in(name), name) for name in others]
     with torch.serialization.safe_globals(stand_ins):
         return torch.load(path, map_location="cpu", weights_only=True)
 
 
+def _stand_in(name: str) -> type:
+    """A new class each time, since torch keeps them in a set. It fills only plain containers."""
+    if re.search(r"(?i)(dict|CfgNode)$", name):
+        return type("Ignored", (), {"__new__": lambda *_: OrderedDict()})
+    if name == "collections.deque":
+        return type("Ignored", (), {"__new__": lambda *_: []})
+    return type("Ignored", (_Ignored,), {})
+
+
+def _why_unreadable(path: Path, error: str) -> str:
+    with path.open("rb") as file:
+        if file.read(64).startswith(b"version https://git-lfs"):
+            return "is a Git LFS pointer. Fetch the weights with `git lfs pull`."
+    if path.suffix.lower() == ".onnx":
+        return "is a whole model. Pass it as --model, and omit --checkpoint."
+    if "torchscript" in error:
+        return (
+            "is TorchScript, which holds code. Save its weights alone: "
+            "torch.save(torch.jit.load(path).state_dict(), new_path)."
+        )
+    if "central directory" in error:
+        return "is cut short. Copy or download it again."
+    reason = re.search(r"(?m)(Unsupported|Trying to load).*?(?= was not|$)", error)
+    detail = f" ({reason[0]})" if reason else ""
+    return f"cannot be loaded without running code, or is damaged{detail}. {_SAVE_WEIGHTS}"
+
+
 def _unwrap(content: Any) -> Weights:
+    if isinstance(content, tuple | list):
+        return max(map(_unwrap, content), key=len, default={})
     if not isinstance(content, Mapping):
         return {}
     for wrapper in _WRAPPERS:
         if weights := _unwrap(content.get(wrapper)):
             return weights
     own = {k: v for k, v in content.items() if isinstance(k, str) and isinstance(v, torch.Tensor)}
-    nested = [_unwrap(value) for key, value in content.items() if "optim" not in str(key)]
+    keys = sorted(content, key=lambda key: bool(_SHADOW.search(str(key))))  # the first wins a tie
+    nested = [_unwrap(content[key]) for key in keys if "optim" not in str(key)]
     return max([own, *nested], key=len)
 
 
@@ -120,7 +153,7 @@ def _without_prefix(weights: Weights, expected: Mapping[str, Any]) -> Weights:
         for start in (0, *(dot.end() for dot in re.finditer(r"\.", key)))
         if key[start:] in expected
     )
-    prefix = prefixes.most_common(1)[0][0] if prefixes else ""
+    prefix = max(prefixes, key=lambda p: (prefixes[p], not _SHADOW.search(p)), default="")
     # Layers outside the prefix are kept, so that a separate head is noticed instead of dropped.
     copies = tuple(
         other for other, count in prefixes.items() if other != prefix and count > len(expected) / 2
@@ -132,11 +165,12 @@ def _without_prefix(weights: Weights, expected: Mapping[str, Any]) -> Weights:
     }
 
 
-def _adopt_sequential_head(weights: Weights, head: str) -> None:
-    """`fc = Sequential(Dropout(), Linear(…))` saves the one layer as `fc.1`."""
-    inner = [key for key in weights if re.fullmatch(rf"{re.escape(head)}\.\d+\.(weight|bias)", key)]
-    if len({key.rpartition(".")[0] for key in inner}) == 1:
-        for key in inner:
+def _adopt_renamed_head(weights: Weights, expected: Mapping[str, Any], head: str) -> None:
+    """`fc = Sequential(Dropout(), Linear(…))` saves the one layer as `fc.1`, and the reverse."""
+    part = head.partition(".")[0] + "."
+    strays = [key for key in weights if key.startswith(part) and key not in expected]
+    if f"{head}.weight" not in weights and len({key.rpartition(".")[0] for key in strays}) == 1:
+        for key in strays:
             weights[f"{head}.{key.rpartition('.')[2]}"] = weights.pop(key)
 
 
@@ -151,4 +185,5 @@ def _resize(layer: nn.Linear | nn.Conv2d, saved: torch.Tensor) -> None:
 
 
 def _is_training_state(key: str) -> bool:
-    return key.startswith(("criterion.", "loss", "n_averaged", "aux", "AuxLogits."))
+    profiled = key.endswith(("total_ops", "total_params"))  # left by counting operations
+    return profiled or key.startswith(("criterion.", "loss", "n_averaged", "aux", "AuxLogits."))

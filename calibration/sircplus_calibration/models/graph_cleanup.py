@@ -31,6 +31,8 @@ def cleaned(source: onnx.ModelProto) -> onnx.ModelProto:
     _forget_shapes(model.graph)
 
     model = _folded(model)
+    if any(tensor.data_type == onnx.TensorProto.FLOAT16 for tensor in model.graph.initializer):
+        model = _folded(model)  # the first pass ends by casting half-precision weights for the CPU
     _forget_shapes(model.graph)
     if fixed_batch > 0:
         _free_reshapes(model.graph, fixed_batch)

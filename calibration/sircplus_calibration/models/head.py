@@ -123,5 +123,6 @@ def _attributes(node: onnx.NodeProto) -> dict[str, Any]:
 def _no_head(finding: str) -> UsageError:
     return UsageError(
         f"Cannot find the model's last linear layer: {finding}. The model must be a classifier in "
-        "floating point that ends in a linear layer or a 1×1 convolution; a softmax may follow."
+        "floating point that ends in a linear layer or a 1×1 convolution; a softmax may follow. "
+        "Of several outputs, the scores must come first."
     )

@@ -4,10 +4,12 @@ import math
 from collections.abc import Sequence
 from typing import Literal
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from sircplus.errors import UsageError, describe
 from sircplus.images.preprocessing import Interpolation, Preprocessing, Side
+from sircplus_calibration.journal import Journal
 from sircplus_calibration.models.source import Declared
 
 Size = Side | tuple[Side, Side]
@@ -50,6 +52,7 @@ def resolve_preprocessing(name: str, declared: Declared, given: InputOptions) ->
     if declared.size_is_fixed and size != declared.size:
         raise UsageError(f"{name} takes only the input size {declared.size}. Omit --input-size.")
     channels = given.channels or declared.channels
+    given = _in_unit_range(given)
     mean = _levels(given.mean if given.mean is not None else declared.mean, channels)
     std = _levels(given.std if given.std is not None else declared.std, channels)
     answers = (size, channels, mean, std, given.resize or declared.fit)
@@ -61,8 +64,13 @@ def resolve_preprocessing(name: str, declared: Declared, given: InputOptions) ->
             + "".join(f"  {option:<13} {_HINTS[option]}\n" for option in missing)
             + f"Most ImageNet models at 224 pixels take: {_IMAGENET_OPTIONS}"
         )
-    if max(*mean, *std) > 1:
-        mean, std = tuple(value / 255 for value in mean), tuple(value / 255 for value in std)
+    if {len(mean), len(std)} != {channels}:
+        raise UsageError(
+            f"{name} takes {channels} channel(s). Give --mean and --std one value, or one for "
+            "each channel."
+        )
+    if min(std) <= 0:
+        raise UsageError("--std divides the pixels, so it must be above 0. For none, write 1.")
 
     if given.resize is None:
         fraction = min(1.0, declared.crop_fraction or 1.0)
@@ -76,6 +84,11 @@ def resolve_preprocessing(name: str, declared: Declared, given: InputOptions) ->
         resize = (size[0] * given.resize // min(size), size[1] * given.resize // min(size))
     else:
         fit, resize = "crop", _pair(given.resize)
+    if resize[0] < size[0] or resize[1] < size[1]:
+        raise UsageError(
+            f"--resize is the size before the centre crop, so it must be at least {min(size)}. To "
+            "change the size that the model gets, use --input-size."
+        )
     try:
         return Preprocessing.model_validate(
             {
@@ -92,6 +105,35 @@ def resolve_preprocessing(name: str, declared: Declared, given: InputOptions) ->
         )
     except ValidationError as error:
         raise UsageError(f"The preprocessing is not valid: {describe(error)}.") from error
+
+
+def warn_of_other_levels(
+    name: str, declared: Declared, used: Preprocessing, journal: Journal
+) -> None:
+    """A wrong mean or deviation costs accuracy, but often too little to be noticed."""
+    if not (declared.mean and declared.std) or len(declared.mean) != used.channels:
+        return
+    if not np.allclose([declared.mean, declared.std], [used.mean, used.std], atol=0.005):
+        mean, std = (",".join(f"{v:.4g}" for v in own) for own in (declared.mean, declared.std))
+        journal.warn(
+            f"{name} was published with --mean {mean} --std {std}. Unless your training used the "
+            "values that you gave instead, omit both options."
+        )
+
+
+def _in_unit_range(given: InputOptions) -> InputOptions:
+    """Only what the user gave is rescaled: a model's own values are for 0..1 already."""
+    levels = {"mean": _levels(given.mean, 1), "std": _levels(given.std, 1)}
+    values = [*levels["mean"], *levels["std"]]
+    if max(values, default=0) <= 1:
+        return given
+    if any(0 < value < 1 for value in values):
+        raise UsageError(
+            "--mean and --std mix values for pixels in 0..1 with values for 0..255. Give both on "
+            "one scale, as in --mean 0.5 --std 0.25 or --mean 127.5 --std 63.75."
+        )
+    scaled = {name: [value / 255 for value in part] for name, part in levels.items() if part}
+    return given.model_copy(update=scaled)
 
 
 def _pair(size: Size) -> tuple[int, int]:

@@ -8,6 +8,7 @@ from sircplus_calibration.models.onnx_source import OnnxSource
 from sircplus_calibration.models.source import ModelSource
 
 _CHECKPOINT_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".tar")
+_FOREIGN_SUFFIXES = (".h5", ".keras", ".pb", ".tflite", ".pkl")
 
 
 def load_source(
@@ -24,6 +25,13 @@ def load_source(
             raise UsageError(
                 f"{spec} looks like a checkpoint, which holds weights but no architecture. Name "
                 f"that too, for example: --model timm:resnet18 --checkpoint {spec}"
+            )
+        if ":" not in spec and spec.endswith(".py"):
+            raise UsageError(f"Add the function or class that builds the model: {spec}:NAME.")
+        if ":" not in spec and (Path(spec).exists() or spec.lower().endswith(_FOREIGN_SUFFIXES)):
+            raise UsageError(
+                f"{spec} is neither an .onnx file nor a PyTorch model's name. Export a model from "
+                "another framework to ONNX; for PyTorch, use --model timm:NAME --checkpoint FILE."
             )
         if ":" not in spec:
             raise UsageError(

@@ -179,8 +179,9 @@ def _check(
         logits, features = Engine(graph.SerializeToString(), Hardware()).run(pixels)
     except Exception as error:
         raise UsageError(
-            f"The graph does not run on a batch of images ({error}). "
-            "Export it with a dynamic batch axis."
+            "The graph is tied to one batch size. Pass the PyTorch model itself, or export it "
+            "with a dynamic batch axis, as in torch.onnx.export(model, (two_images,), path, "
+            f'dynamic_shapes=({{0: "batch"}},)). The failure: {error}'
         ) from error
 
     half = any(t.data_type == TensorProto.FLOAT16 for t in graph.graph.initializer)

@@ -29,6 +29,8 @@ class OnnxSource:
                 f"{path} must take one batch of images, with four axes. It takes: {found}."
             )
         self._input = inputs[0]
+        # Exports often put the winning class's number before the scores.
+        self._model.graph.output.sort(key=_is_integer)
         self._batch, *axes = (
             n if isinstance(n, int) and n > 0 else None for n in self._input.shape
         )
@@ -41,6 +43,8 @@ class OnnxSource:
         return imagenet_entries(count)
 
     def export(self, preprocessing: Preprocessing) -> Export:
+        if (channels := self.declared.channels) not in (None, preprocessing.channels):
+            raise UsageError(f"{self.name} takes {channels} channel(s). Omit --channels.")
         return Export(self._model, self._run, self._channels_last)
 
     def _run(self, inputs: Array) -> Array:
@@ -50,4 +54,9 @@ class OnnxSource:
         if np.issubdtype(dtype, np.integer):
             inputs = inputs.round()
         batches = (np.stack([image.astype(dtype)] * (self._batch or 1)) for image in inputs)
-        return np.stack([self._session.run(None, {self._input.name: b})[0][0] for b in batches])
+        output = [self._model.graph.output[0].name]
+        return np.stack([self._session.run(output, {self._input.name: b})[0][0] for b in batches])
+
+
+def _is_integer(value: onnx.ValueInfoProto) -> bool:
+    return value.type.tensor_type.elem_type in (onnx.TensorProto.INT32, onnx.TensorProto.INT64)

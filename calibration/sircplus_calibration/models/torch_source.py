@@ -35,7 +35,7 @@ class TorchSource:
         weights = read_checkpoint(checkpoint) if checkpoint else None
         declared = None
         if not isinstance(model, str):
-            self.name, module = type(model).__name__, copy.deepcopy(model)
+            self.name, module = type(model).__name__, _copied(model)
         elif model.startswith("timm:"):
             self.name, module = model, _from_timm(model.removeprefix("timm:"), not weights, size)
         elif model.startswith("torchvision:"):
@@ -104,6 +104,13 @@ class _FirstOutput(nn.Module):
         return output[0] if isinstance(output, Sequence) else output
 
 
+def _copied(model: object) -> object:
+    """deepcopy refuses tensors that are part of a gradient graph, which weight_norm keeps."""
+    layers = model.modules() if isinstance(model, nn.Module) else ()
+    kept = (v for layer in layers for v in vars(layer).values() if isinstance(v, torch.Tensor))
+    return copy.deepcopy(model, {id(tensor): tensor.detach().clone() for tensor in kept})
+
+
 def _from_timm(name: str, pretrained: bool, size: tuple[int, int] | None) -> object:
     if ":" not in name and not timm.is_model(name):
         raise UsageError(_unknown("timm", name, timm.list_models()))
@@ -112,7 +119,10 @@ def _from_timm(name: str, pretrained: bool, size: tuple[int, int] | None) -> obj
         sized = {"img_size": size} if size and config and config.fixed_input_size else {}
         return timm.create_model(name, pretrained=pretrained, **sized)
     except Exception as error:
-        raise UsageError(f"timm cannot load {name}: {error} {_NO_DOWNLOAD}") from error
+        tagged = timm.list_pretrained(f"{name.partition('.')[0]}.*")
+        mistagged = "." in name and tagged and name not in tagged
+        advice = f"It has: {', '.join(tagged)}." if mistagged else _NO_DOWNLOAD
+        raise UsageError(f"timm cannot load {name}: {error} {advice}") from error
 
 
 def _from_torchvision(spec: str, pretrained: bool) -> tuple[object, Declared]:
@@ -160,7 +170,8 @@ def _from_callable(spec: str) -> object:
     except Exception as error:
         raise UsageError(
             f"Cannot build the model from {spec}: {type(error).__name__}: {error}. It must name a "
-            "function or class that takes no arguments and returns a torch.nn.Module."
+            "function or class that takes no arguments and returns a torch.nn.Module. If yours "
+            "takes some, add one that passes them: def build(): return Net(num_classes=5)"
         ) from error
 
 

@@ -104,11 +104,11 @@ def calibrate(
 ) -> None:
     """Fit SIRC+ and its threshold for a model, and write the bundle."""
     arguments = options.given(locals())
-    for name, parse in (
-        ("input_size", _size),
-        ("resize", _size),
-        ("mean", _levels),
-        ("std", _levels),
+    for name, parse, form in (
+        ("input_size", _size, "224, or HEIGHTxWIDTH without the channels"),
+        ("resize", _size, "the shorter side before the crop, such as 256; or squash; or pad"),
+        ("mean", _levels, "numbers separated by commas, such as 0.485,0.456,0.406"),
+        ("std", _levels, "numbers separated by commas, such as 0.229,0.224,0.225"),
     ):
         if name in arguments:
             try:
@@ -116,7 +116,7 @@ def calibrate(
             except (ValueError, ZeroDivisionError) as error:
                 hint = f"--{name.replace('_', '-')}"
                 raise typer.BadParameter(
-                    f"cannot read {arguments[name]!r}.", param_hint=hint
+                    f"cannot read {arguments[name]!r}. Write {form}.", param_hint=hint
                 ) from error
 
     import sircplus_calibration

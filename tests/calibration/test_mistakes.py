@@ -1,0 +1,92 @@
+"""A newcomer's mistakes, each of which must be noticed and get the right advice."""
+
+import numpy as np
+import pytest
+
+from sircplus.errors import UsageError
+from sircplus_calibration.data.checks import check_accuracy
+from sircplus_calibration.data.classes import Classes
+from sircplus_calibration.inputs import load_inputs
+from sircplus_calibration.journal import Journal
+from sircplus_calibration.models.input_options import (
+    InputOptions,
+    resolve_preprocessing,
+    warn_of_other_levels,
+)
+from sircplus_calibration.models.source import Declared
+from sircplus_calibration.options import Options
+
+DECLARED = Declared(size=(8, 8), channels=1, fit="squash", mean=[0.5], std=[0.25])
+
+
+@pytest.fixture
+def load(digit_onnx, digits):
+    def run(**changes):
+        options = {"val": digits / "val", "out": "out", "mean": 1, "std": 1, "resize": "squash"}
+        load_inputs(digit_onnx, Options(**options | changes), journal := Journal())
+        return journal.notes
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("option", "folder", "advice"),
+    [
+        ("val", ".", r"several sets \(test, train, val\)"),
+        ("train", ".", "several sets"),
+        ("val", "val/3", "the folder above it"),
+        ("train", "train/3", "only the class '3'.*the folder above it"),
+    ],
+)
+def test_a_folder_one_level_off(load, digits, option, folder, advice):
+    with pytest.raises(UsageError, match=advice):
+        load(**{option: digits / folder})
+
+
+def test_classes_that_the_bank_lacks(load, digits, tmp_path):
+    for name in "03":
+        (tmp_path / name).symlink_to(digits / "val" / name)
+    assert "no image of 8 of the model's 10 classes, such as '1'" in load(val=tmp_path)[0]
+    assert load(val=tmp_path, train=digits / "train") == []
+
+
+def test_a_wrong_order_names_the_outputs():
+    labels = np.arange(60) % 3
+    with pytest.raises(UsageError, match=r"gets 100%.*output 0 looks like 'c', not 'a'"):
+        check_accuracy((labels + 1) % 3, labels, Classes.from_entries("abc"), Journal())
+
+
+def test_a_weak_model_is_not_blamed_on_the_order():
+    labels, random = np.arange(120) % 30, np.random.default_rng(0)
+    classes, journal = Classes.from_entries([f"c{n}" for n in range(30)]), Journal()
+    for _ in range(20):
+        predicted = np.where(random.random(120) < 0.5, labels, random.integers(30, size=120))
+        check_accuracy(predicted, labels, classes, journal)
+    assert not any("swapped" in note for note in journal.notes)
+
+
+@pytest.mark.parametrize(("mean", "std", "warnings"), [(127.5, 63.75, 0), (0, 1, 1)])
+def test_levels_other_than_the_models_own_draw_a_warning(mean, std, warnings):
+    used = resolve_preprocessing("net", DECLARED, InputOptions(mean=mean, std=std))
+    warn_of_other_levels("net", DECLARED, used, journal := Journal())
+    assert ["--mean 0.5 --std 0.25" in note for note in journal.notes] == [True] * warnings
+
+
+def test_a_mean_for_bytes_leaves_the_models_deviation_alone():
+    used = resolve_preprocessing("net", DECLARED, InputOptions(mean=102))
+    assert (used.mean, used.std) == ((0.4,), (0.25,))
+
+
+@pytest.mark.parametrize(
+    ("options", "advice"),
+    [
+        ({"mean": 0.485, "std": 58}, "one scale"),
+        ({"mean": 127.5, "std": 1 / 255}, "one scale"),
+        ({"mean": (0.4, 0.5, 0.6)}, "takes 1 channel"),
+        ({"std": 0}, "write 1"),
+        ({"resize": 4}, "at least 8"),
+    ],
+)
+def test_preprocessing_that_cannot_be_meant(options, advice):
+    with pytest.raises(UsageError, match=advice):
+        resolve_preprocessing("net", DECLARED, InputOptions(**options))
