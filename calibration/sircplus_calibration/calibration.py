@@ -184,6 +184,7 @@ def _assemble(lineups: Lineups, faster: FasterVariants, tried: int) -> Bundle:
                 if graph in files
             },
             notes=tuple(journal.notes),
+            warnings=tuple(journal.warnings),
         ),
     )
     return seal(manifest, files)

@@ -11,10 +11,11 @@ logger = logging.getLogger("sircplus.calibration")
 
 
 class Journal:
-    """Messages must name no file: notes are stored in the bundle. `logger` is for the rest."""
+    """Messages must name no file: they are stored in the bundle. `logger` is for the rest."""
 
     def __init__(self, *, progress: bool = False) -> None:
         self.notes: list[str] = []
+        self.warnings: list[str] = []
         self._progress = progress
 
     def note(self, message: str) -> None:
@@ -22,9 +23,9 @@ class Journal:
             self.notes.append(message)
 
     def warn(self, message: str) -> None:
-        if message not in self.notes:
+        if message not in self.warnings:
             logger.warning("%s", message)
-        self.note(message)
+            self.warnings.append(message)
 
     @contextmanager
     def step(self, description: str, total: int | None = None) -> Iterator[Callable[[int], None]]:

@@ -18,11 +18,13 @@ _COMPARE = "If accuracy was higher in training, check the Input line against you
 
 def print_summary(bundle: Bundle, path: Path, *, written: bool = False) -> None:
     manifest, console = bundle.manifest, result_console()
+    provenance = manifest.provenance
     console.print(f"Bundle {manifest.id}", style="bold")
     console.print(_facts(manifest))
     console.print(_figures(bundle))
-    for note in manifest.provenance.notes:
-        console.print(f"Note: {printable(note)}", soft_wrap=True)
+    for kind, notes in (("Note", provenance.notes), ("Warning", provenance.warnings)):
+        for note in notes:
+            console.print(f"{kind}: {printable(note)}", soft_wrap=True)
     console.print(printable(f"Report: {path / REPORT_FILE}"), soft_wrap=True)
     if written:
         if manifest.operating_points["fp32"].expected.accuracy:

@@ -32,8 +32,8 @@ def recall(bundle, digits):
     return accepted[right].mean()
 
 
-def notes(bundle):
-    return " ".join(read_manifest(bundle).provenance.notes)
+def warnings_of(bundle):
+    return " ".join(read_manifest(bundle).provenance.warnings)
 
 
 def derived(source, target, change, step=1):
@@ -68,7 +68,7 @@ def test_recall_holds_on_new_images(calibrate_digits, digits, train, recipe):
     assert 0.92 <= recall(bundle, digits) <= 0.98
     assert not judge(bundle, digits / "samples")[0][-6:].any(), "the non-digits"
     if train == "val":
-        assert "600 image(s) are in both" in notes(bundle)
+        assert "600 image(s) are in both" in warnings_of(bundle)
 
 
 def test_copies_of_validation_images_stay_out_of_the_bank(calibrate_digits, digits, tmp_path):
@@ -106,12 +106,12 @@ def test_accuracy_near_chance_stops_it(calibrate_digits):
 
 
 def test_two_classes_that_swapped_places_draw_a_warning(calibrate_digits):
-    assert "swapped places" in notes(calibrate_digits(classes=list("1023456789")))
+    assert "swapped places" in warnings_of(calibrate_digits(classes=list("1023456789")))
 
 
 def test_accuracy_near_perfect_draws_a_warning(calibrate_digits, digits, bundle):
-    assert "may have trained" in notes(calibrate_digits(val=digits / "train", train=None))
-    assert "may have trained" not in notes(bundle)
+    assert "may have trained" in warnings_of(calibrate_digits(val=digits / "train", train=None))
+    assert "may have trained" not in warnings_of(bundle)
 
 
 def test_unreadable_images_are_listed_and_too_many_stop_it(
@@ -192,7 +192,7 @@ def test_a_precision_that_costs_accuracy_is_dropped(calibrate_digits, monkeypatc
     )
     bundle = calibrate_digits(precision="int8")
     assert list(read_manifest(bundle).operating_points) == ["fp32"]
-    assert "less accurate" in notes(bundle)
+    assert "less accurate" in warnings_of(bundle)
 
 
 def test_a_cpu_serves_fp32_from_a_bundle_with_fp16(calibrate_digits):

@@ -24,7 +24,7 @@ def load(digit_onnx, digits):
     def run(**changes):
         options = {"val": digits / "val", "out": "out", "mean": 1, "std": 1, "resize": "squash"}
         load_inputs(digit_onnx, Options(**options | changes), journal := Journal())
-        return journal.notes
+        return journal.warnings
 
     return run
 
@@ -62,14 +62,14 @@ def test_a_weak_model_is_not_blamed_on_the_order():
     for _ in range(20):
         predicted = np.where(random.random(120) < 0.5, labels, random.integers(30, size=120))
         check_accuracy(predicted, labels, classes, journal)
-    assert not any("swapped" in note for note in journal.notes)
+    assert not any("swapped" in note for note in journal.warnings)
 
 
 @pytest.mark.parametrize(("mean", "std", "warnings"), [(127.5, 63.75, 0), (0, 1, 1)])
 def test_levels_other_than_the_models_own_draw_a_warning(mean, std, warnings):
     used = resolve_preprocessing("net", DECLARED, InputOptions(mean=mean, std=std))
     warn_of_other_levels("net", DECLARED, used, journal := Journal())
-    assert ["--mean 0.5 --std 0.25" in note for note in journal.notes] == [True] * warnings
+    assert ["--mean 0.5 --std 0.25" in note for note in journal.warnings] == [True] * warnings
 
 
 def test_a_mean_for_bytes_leaves_the_models_deviation_alone():

@@ -35,6 +35,13 @@ def test_it_finds_the_useful_score_and_drops_the_one_that_points_the_wrong_way()
     assert "l1_norm" in choice.why.partition("wrong way")[2]
 
 
+def test_of_two_equal_outlier_scores_it_prefers_the_one_that_also_finds_mistakes():
+    shifts = {"margin": -1.5, "knn": -1.5}
+    for finder, other in (("margin", "knn"), ("knn", "margin")):
+        blend = tuning(shifts, mistake_shifts={finder: -2}).recipe("entropy").secondaries[0].blend
+        assert blend[finder] > 1.2 * blend[other]
+
+
 def test_the_paper_recipe_stays_where_tuning_would_hide_mistakes():
     tuned = tuning({"margin": -2}, mistake_shifts={"entropy": -1, "margin": 2})
     assert tuned.choose().primary is None

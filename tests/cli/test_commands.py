@@ -116,6 +116,8 @@ def test_retarget(bundle, tmp_path):
     ("arguments", "advice"),
     [
         ("inspect nowhere", "no bundle at nowhere"),
+        ("inspect BUNDLE/..", "Did you mean"),
+        ("inspect BUNDLE/manifest.json", "Did you mean"),
         ("predict BUNDLE nowhere", "nowhere does not exist"),
         ("predict BUNDLE .", "no images"),
         ("retarget BUNDLE --out b", "--recall, --coverage or --max-error"),

@@ -65,7 +65,7 @@ def summarize(
         skipped_scores=measured.skipped,
         classes=answers.by_class(manifest.classes),
         mistakes=[_mistake(row, sets, measured, manifest.classes) for row in mistake_rows(answers)],
-        warnings=journal.notes,
+        warnings=journal.warnings,
     )
 
 

@@ -15,6 +15,7 @@ from sircplus.errors import UsageError
 from sircplus.images.decoding import decode
 from sircplus.images.preprocessing import Preprocessing
 from sircplus.parallel import batched
+from sircplus_calibration.data.checks import check_not_a_parent
 from sircplus_calibration.data.classes import Classes
 from sircplus_calibration.data.datasets import read_dataset, read_named_sets
 from sircplus_calibration.evaluation.noise import noise_image
@@ -52,6 +53,7 @@ class ImageSet:
 
 def read_id_set(source: Path, manifest: Manifest) -> ImageSet:
     dataset = read_dataset(source)
+    check_not_a_parent(dataset)
     if dataset.labels is None:
         raise UsageError(
             f"{source} has no labels, so right and wrong answers cannot be told apart. Give --id a "

@@ -34,7 +34,7 @@ def split_validation(features: Features, labels: Array, journal: Journal) -> Spl
     digests, first = np.unique(features.digests, return_index=True)
     if repeats := len(features) - len(first):
         # A copy in the bank would make its twin look familiar, and tests assume independent rows.
-        journal.note(f"{repeats:,} repeated validation image(s) were counted once.")
+        journal.warn(f"{repeats:,} repeated validation image(s) were counted once.")
     if len(first) < _FEWEST:
         raise UsageError(
             f"--val has only {len(first)} distinct readable image(s). Give a few hundred."

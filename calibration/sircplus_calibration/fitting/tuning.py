@@ -25,6 +25,8 @@ _FEWEST_CORRECT = 40
 _FEWEST_WRONG = 10
 # Fixed, since a learned weight would overrate the very outliers that this score was made from.
 _SYNTHETIC_WEIGHT = 0.3
+# Of what should be refused. Against outliers alone, the blend lets more wrong answers through.
+_MISTAKES_SHARE = 0.2
 _RISK_ALLOWANCE = 0.005
 _AUROC_ALLOWANCE = 0.01
 
@@ -86,16 +88,18 @@ class Tuning:
         ]
 
     def _weights(self) -> dict[str, float]:
-        """A logistic regression of correct images against outliers, with no negative weight."""
+        """A logistic regression of correct images against the rest, with no negative weight."""
         weights, names = {}, self._pointing_the_right_way()
-        is_correct = np.repeat([True, False], [self.correct.sum(), len(self.kinds)])
+        groups = np.append(np.where(self.correct, 0, 1), np.full(len(self.kinds), 2))
+        shares = np.array([1, _MISTAKES_SHARE, 1 - _MISTAKES_SHARE])
+        row_weights = shares[groups] / np.bincount(groups)[groups]
         while names:
             ours, theirs = (
                 np.column_stack([t[n] for n in names]) for t in (self.validation, self.synthetic)
             )
-            rows = (np.vstack([ours[self.correct], theirs]) - ours.mean(axis=0)) / ours.std(axis=0)
-            model = LogisticRegression(C=1000 / len(rows), class_weight="balanced", max_iter=1000)
-            standardized = model.fit(rows, is_correct).coef_[0]
+            rows = (np.vstack([ours, theirs]) - ours.mean(axis=0)) / ours.std(axis=0)
+            model = LogisticRegression(C=500, max_iter=1000)
+            standardized = model.fit(rows, groups == 0, row_weights).coef_[0]
             if standardized.min() > 0:
                 raw = standardized / ours.std(axis=0)
                 weights = dict(zip(names, (raw / (ours @ raw).std()).tolist(), strict=True))

@@ -1,7 +1,5 @@
 """The report inside a bundle. It reads stored scores alone, so it holds no image and no path."""
 
-import re
-
 import numpy as np
 
 from sircplus.bundle.manifest import ROWS_FILE, OperatingPoint
@@ -17,8 +15,6 @@ from sircplus_calibration.report.score_plots import histograms, planes
 
 _ERROR_RATE = Costs(alpha=1, beta=1)
 _EVEN = Costs(alpha=0.5, beta=0.5)
-# The manifest lists these among the warnings, but they only say how the recipe was chosen.
-_RECIPE_NOTE = re.compile(r"(Fast model: )?(Tuned the recipe|Kept the paper recipe|Added )")
 
 
 def calibration_report(bundle: Bundle) -> str:
@@ -43,7 +39,6 @@ def calibration_report(bundle: Bundle) -> str:
             if not answers.inside.all():
                 plots["costs"] = cost_curves(curves, _EVEN, RISK_AT_95)
     classes = answers.by_class(manifest.classes)
-    notes = manifest.provenance.notes
     return render(
         "calibration.html",
         manifest,
@@ -51,8 +46,8 @@ def calibration_report(bundle: Bundle) -> str:
         classes,
         plots=plots,
         precision=precision,
-        recipe_notes=[note for note in notes if _RECIPE_NOTE.match(note)],
-        warnings=[note for note in notes if not _RECIPE_NOTE.match(note)],
+        notes=manifest.provenance.notes,
+        warnings=manifest.provenance.warnings,
     )
 
 

@@ -109,6 +109,7 @@ class Provenance(_Record):
     device: str
     milliseconds_per_image: dict[str, float] = {}
     notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
 
 class Manifest(_Record):

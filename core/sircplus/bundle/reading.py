@@ -71,7 +71,11 @@ def read_manifest(folder: Path) -> Manifest:
     if not folder.exists():
         raise BundleError(f"There is no bundle at {folder}. `sircplus calibrate --out` makes one.")
     if not path.is_file():
-        raise BundleError(f"{folder} is not a bundle: it is not a folder with a {MANIFEST_FILE}.")
+        nearby = [*folder.glob(f"[!.]*/{MANIFEST_FILE}"), *folder.parent.glob(MANIFEST_FILE)]
+        raise BundleError(
+            f"{folder} is not a bundle: it is not a folder with a {MANIFEST_FILE}."
+            + (f" Did you mean {min(nearby).parent}?" if nearby else "")
+        )
     try:
         document = json.loads(path.read_bytes())
     except OSError as error:

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from sircplus.bundle.manifest import Expected, Precision, Target
 from sircplus.classifier import Outcome
-from sircplus.errors import SircplusError
+from sircplus.errors import SircplusError, UnsupportedImageError
 from sircplus.images.preprocessing import Preprocessing
 from sircplus.prediction import Prediction
 from sircplus.runtime.onnx_runtime import Device
@@ -80,7 +80,10 @@ def _body(json_model: type[BaseModel], file: dict[str, Any], **others: Any) -> d
 )
 async def predict(request: Request) -> Response:
     """Classify one image. A rejection is an answer, so its status is 200."""
-    (answer,) = await _answer(request, batch=False)
+    try:
+        (answer,) = await _answer(request, batch=False)
+    except UnsupportedImageError as error:
+        raise UnsupportedImageError(f"{error} With curl, write --data-binary @FILE.") from None
     assert isinstance(answer, Prediction)
     return Response(answer.model_dump_json(), media_type="application/json")
 

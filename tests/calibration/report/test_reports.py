@@ -86,14 +86,12 @@ def test_only_warnings_look_like_warnings(calibrate_digits, digits, tmp_path):
     val = shutil.copytree(digits / "val", tmp_path / "val")
     shutil.copy(min((digits / "train/0").iterdir()), val / "0/leaked.png")
     bundle = calibrate_digits(val=val, outliers=digits / "samples/other", precision="fp32")
-    notes = Bundle.open(bundle).manifest.provenance.notes
-    source = Page(bundle / "report.html").source
-    plain = [note for note in notes if f"<p>{escape(note)}</p>" in source]
-    warnings = [note for note in notes if f'<p class="notice">{escape(note)}</p>' in source]
-    assert ["paper recipe" in note for note in plain] == [True, False]
-    assert "outliers are accepted" in plain[1]
-    assert sorted(plain + warnings) == sorted(notes)
-    assert any("in both --train and --val" in warning for warning in warnings)
+    provenance, page = Bundle.open(bundle).manifest.provenance, Page(bundle / "report.html")
+    recipe, outliers = provenance.notes
+    (leak,) = (warning for warning in provenance.warnings if "in both --train and" in warning)
+    assert f"<p>{escape(recipe)}</p>" in page.source
+    assert f"<p>{escape(outliers)}</p>" in page.source
+    assert f'<p class="notice">{escape(leak)}</p>' in page.source
 
 
 def test_without_labels_it_claims_no_error_rate(calibrate_digits, digits, tmp_path):
