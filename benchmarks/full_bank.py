@@ -16,8 +16,8 @@ from sircplus.arrays import unit_rows
 from sircplus.classifier import SelectiveClassifier
 from sircplus.images.decoding import decode
 from sircplus.images.files import walk_images
+from sircplus_service.metrics import STEPS
 
-STEPS = ("read", "decode", "queue", "inference", "scoring", "total")
 _CROPS = 8
 
 
@@ -44,6 +44,10 @@ def seconds_by_step(contender: Contender) -> np.ndarray:
         for sample in family.samples
     }
     return np.array([*(samples["sum", step] for step in STEPS), samples["count", "total"]])
+
+
+def scoring_share(seconds: np.ndarray, whole: list[str]) -> float:
+    return seconds[STEPS.index("scoring")] / sum(seconds[STEPS.index(step)] for step in whole)
 
 
 def shortlist_agreement(bundle: Path, paths: list[Path]) -> str:
@@ -79,23 +83,28 @@ def main() -> None:
     field = [ours(name, bundle, given.device) for name, bundle in bundles.items()]
     images = [path.read_bytes() for path in walk_images(given.data / "photos")]
     with started(field, images[0]):
-        before = list(map(seconds_by_step, field))
+        before = np.array([seconds_by_step(contender) for contender in field])
         alone = Race(rounds=12, seconds=1).run(field, images, (1,))
-        spent = [seconds_by_step(c) - earlier for c, earlier in zip(field, before, strict=True)]
+        between = np.array([seconds_by_step(contender) for contender in field])
         busy = Race(rounds=6, seconds=2).run(field, images, (8,))
+        after = np.array([seconds_by_step(contender) for contender in field])
         rows = [
             [
                 contender.name,
-                *(f"{1000 * seconds / steps[-1]:.2f}" for seconds in steps[:-1]),
-                f"{steps[STEPS.index('scoring')] / steps[STEPS.index('total')]:.1%}",
+                *(f"{1000 * seconds / lone[-1]:.2f}" for seconds in lone[:-1]),
+                f"{scoring_share(lone, ['total']):.1%}",
                 f"{latency(alone, contender, 1):.2f}",
                 f"{rate(busy, contender, 8):.1f}",
+                f"{scoring_share(loaded, ['decode', 'inference', 'scoring']):.1%}",
                 f"{contender.megabytes:.0f}",
                 f"{contender.start_seconds:.1f}",
             ]
-            for contender, steps in zip(field, spent, strict=True)
+            for contender, lone, loaded in zip(
+                field, between - before, after - between, strict=True
+            )
         ]
-    header = ["Recipe", *STEPS, "Scoring's share", "p50", "A second, 8 at once", "MB", "Start, s"]
+    header = ["Recipe", *STEPS, "Scoring's share", "p50", "8 at once: a second"]
+    header += ["Scoring's share of the work", "MB", "Start, s"]
     print_table("Milliseconds for one client", header, rows)
     print(shortlist_agreement(bundles["paper"], list(walk_images(given.data / "imagenet/val"))))
     started_at = time.perf_counter()
