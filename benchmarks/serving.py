@@ -127,7 +127,14 @@ def engine_ceiling(bundle: Path, precision: str, device: str, seconds: float = 4
     return max(rates)
 
 
-def photos(space: Workspace, race: Race, setups: list[Tuning], workers: str) -> Tuning:
+def fastest(candidates: Sequence[Contender], images: list[bytes]) -> Contender:
+    """By a short trial, since the best set-up depends on the graph and on the images."""
+    with started(candidates, images[0]):
+        trial = Race(rounds=1, seconds=3).run(candidates, images, (16,))
+    return max(candidates, key=lambda candidate: best_rate(trial, candidate))
+
+
+def photos(space: Workspace, race: Race, setups: list[Tuning], workers: str) -> None:
     bundle, device = space.default_bundle, space.device
     manifest = read_manifest(bundle)
     faster = list(manifest.operating_points)[-1]
@@ -142,52 +149,44 @@ def photos(space: Workspace, race: Race, setups: list[Tuning], workers: str) -> 
         ours("sircplus", bundle, device, workers),
         ours("sircplus cascade", space.cascade_bundle, device, workers),
     ]
-    with started([*peers, *own], images[0]):
-        trial = Race(rounds=2, seconds=2).run(peers, images, (8,))
-        best_setup, best_peer = max(
-            zip(setups, peers, strict=True), key=lambda p: best_rate(trial, p[1])
-        )
-        helped = best_setup.contender(bundle, device, faster)
-        with started([helped], images[0]):
-            results = race.run([*peers, helped, *own], images, CLIENTS)
-            report("imagenet/test", results, [*peers, helped, *own], peers)
-            quickest = min(latency(results, peer, 1) for peer in peers)
-            print(f"\np50 alone, of the best peer's: {latency(results, own[1], 1) / quickest:.2f}×")
-            for precision in manifest.operating_points:
-                ceiling = engine_ceiling(bundle, precision, device)
-                print(f"Bare engine, {precision}: {ceiling:.1f} images a second")
+    helped = fastest([setup.contender(bundle, device, faster) for setup in setups], images)
+    with started([*peers, helped, *own], images[0]):
+        results = race.run([*peers, helped, *own], images, CLIENTS)
+        report("imagenet/test", results, [*peers, helped, *own], peers)
+        quickest = min(latency(results, peer, 1) for peer in peers)
+        print(f"\np50 alone, of the best peer's: {latency(results, own[1], 1) / quickest:.2f}×")
+        for precision in manifest.operating_points:
+            ceiling = engine_ceiling(bundle, precision, device)
+            print(f"Bare engine, {precision}: {ceiling:.1f} images a second")
 
-            mixed = images + random.Random(0).sample(ood, len(images))
-            field = [best_peer, *own[1:]]
-            report("Half OOD", race.run(field, mixed, (8,)), field, [best_peer])
+        best_peer = max(peers, key=lambda peer: best_rate(results, peer))
+        mixed = images + random.Random(0).sample(ood, len(images))
+        field = [best_peer, *own[1:]]
+        report("Half OOD", race.run(field, mixed, (8,)), field, [best_peer])
 
-            sets = np.repeat(np.arange(1 + len(ood_sets)), [len(images), *map(len, ood_sets)])
-            labels = np.append(Classes.of_bundle(manifest).indices(test), np.full(len(ood), -1))
-            served = {}
-            for contender in (*own, best_peer, helped):
-                with contender.awake():
-                    replies = closed_loop(
-                        contender.port, list(map(contender.request, images + ood)), 8
-                    )
-                served[contender.name] = Served.of(replies, labels, sets)
+        sets = np.repeat(np.arange(1 + len(ood_sets)), [len(images), *map(len, ood_sets)])
+        labels = np.append(Classes.of_bundle(manifest).indices(test), np.full(len(ood), -1))
+        served = {}
+        for contender in (*own, best_peer, helped):
+            with contender.awake():
+                replies = closed_loop(contender.port, list(map(contender.request, images + ood)), 8)
+            served[contender.name] = Served.of(replies, labels, sets)
     rows = [[name, *answers.cells(served[own[0].name])] for name, answers in served.items()]
     print_table(
         "Quality in % (95% interval of the difference from the first row)",
         ["Server", *FIGURES],
         rows,
     )
-    return best_setup
 
 
-def large(space: Workspace, race: Race, setup: Tuning, workers: str) -> None:
+def large(space: Workspace, race: Race, setups: list[Tuning], workers: str) -> None:
     bundle, device = space.default_bundle, space.device
     images = [twelve_megapixels(path) for path in sorted((space.data / "photos").iterdir())[:24]]
-    peer = setup.contender(bundle, device)
-    field = [
-        peer,
-        setup.contender(bundle, device, draft=True),
-        ours("sircplus", bundle, device, workers),
-    ]
+    peer, drafting = (
+        fastest([setup.contender(bundle, device, draft=draft) for setup in setups], images)
+        for draft in (False, True)
+    )
+    field = [peer, drafting, ours("sircplus", bundle, device, workers)]
     title = f"12-megapixel JPEGs of {np.mean(list(map(len, images))) / 2**20:.1f} MB"
     with started(field, images[0]):
         report(title, race.run(field, images, (1, 8)), field, [peer])
@@ -224,9 +223,10 @@ def main() -> None:
     space, race = Workspace(given.data, given.work, given.device), Race(given.rounds, given.seconds)
     setups = tunings(available_cores(), given.device)
     workers = f"--workers={1 if given.device == 'cpu' else setups[0].workers}"
-    best = photos(space, race, setups, workers) if "photos" in given.parts else setups[0]
+    if "photos" in given.parts:
+        photos(space, race, setups, workers)
     if "large" in given.parts:
-        large(space, race, best, workers)
+        large(space, race, setups, workers)
     if "free" in given.parts:
         free(space, race)
 
