@@ -107,6 +107,11 @@ def pytest_addoption(parser):
         parser.addoption(f"--{marker}", action="store_true", help=f"run tests that need {needs}")
 
 
+def pytest_itemcollected(item):
+    if "data" in item.fixturenames:
+        item.add_marker("photographs")
+
+
 def pytest_runtest_setup(item):
     for marker, needs in OPT_IN.items():
         if item.get_closest_marker(marker) and not item.config.getoption(f"--{marker}"):

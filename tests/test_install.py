@@ -35,7 +35,7 @@ def test_a_plain_install_calibrates_and_serves(wheel, digit_onnx, digits, tmp_pa
     command = install(wheel, tmp_path)
     options = ["--val", digits / "val", "--out=bundle", "--mean=1", "--std=1", "--resize=squash"]
     subprocess.run([command, "calibrate", "--model", digit_onnx, *options], check=True)
-    assert "<svg" in (tmp_path / "bundle/report.html").read_text()
+    assert "data:image/" in (tmp_path / "bundle/report.html").read_text()
     with Server("bundle", command=[command]) as server:
         answer = server.predict(digits / "samples/clean/digit-0.png").json()
         assert answer["prediction"]["label"] == "0"

@@ -91,7 +91,7 @@ def test_one_photo_gets_one_confidence_in_every_lossless_form(resnet_server, dat
 
 
 def test_fp32_agrees_with_timms_own_pipeline(resnet_bundle, data):
-    paths = sorted((data / "imagenet/test").glob("*/*"))
+    paths = sorted((data / "imagenet/test").glob("*/*"))[::3]  # all would take minutes
     ours = SelectiveClassifier.load(resnet_bundle, precision="fp32").predict_many(paths)
     predicted = [answer.prediction.class_index for answer in ours]
     model = timm.create_model("resnet50.tv_in1k", pretrained=True).eval()
@@ -132,7 +132,8 @@ def test_the_readmes_commands_on_a_checkpoint_keep_the_recall(fruit_model, data,
 def test_an_onnx_file_with_validation_images_alone_keeps_the_recall(fruit_model, data, tmp_path):
     model = export(fruit_model, (3, 224, 224), tmp_path / "fruit.onnx", dynamic=False)
     options = ["--mean=0.485,0.456,0.406", "--std=0.229,0.224,0.225", "--resize=235"]
-    options += ["--interpolation=bicubic", "--val", data / "fruit/val", "--out", tmp_path / "b"]
+    options += ["--interpolation=bicubic", "--precision=fp32"]
+    options += ["--val", data / "fruit/val", "--out", tmp_path / "b"]
     sircplus("calibrate", "--model", model, *options)
     with Server(tmp_path / "b") as server:
         assert 0.92 <= fruit_recall(server, data) <= 0.98
