@@ -54,7 +54,7 @@ def test_a_plain_install_calibrates_and_serves(wheel, digit_onnx, digits, tmp_pa
 @pytest.mark.gigabytes
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_install_with_torch_runs_the_demo(source, wheel, tmp_path):
-    url = wheel.as_uri() if source == "wheel" else f"git+{ROOT.as_uri()}"
+    url = wheel.as_uri() if source == "wheel" else f"git+file://localhost{ROOT}"
     command = install(f"sircplus[torch] @ {url}", tmp_path)
     shown = subprocess.check_output([command, "demo"], cwd=tmp_path, text=True)
     assert " accept " in shown

@@ -147,8 +147,8 @@ class Tuning:
         )
         return (
             f"Tuned the recipe: {primary}, with {BLEND} blended from {', '.join(self._weights())}. "
-            f"In cross-validation it accepted {after:.0%} of synthetic outliers, where the paper "
-            f"recipe accepted {before:.0%}.{dropped}"
+            f"In cross-validation it accepted {after:.1%} of synthetic outliers, where the paper "
+            f"recipe accepted {before:.1%}.{dropped}"
         )
 
 
