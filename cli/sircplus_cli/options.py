@@ -55,6 +55,10 @@ Gamma = Annotated[float | None, option("γ, for GEN. Default: 0.1.", SCORE_PANEL
 Temperature = Annotated[
     float | None, option("Divides the logits in scores. Default: 1.", SCORE_PANEL)
 ]
+Cache = Annotated[
+    Path | None,
+    option("Where features are kept for a rerun. Default: the user's cache.", None, "FOLDER"),
+]
 MaxUnreadable = Annotated[
     float | None, option("Stop if more than this share of a set is unreadable. Default: 0.05.")
 ]

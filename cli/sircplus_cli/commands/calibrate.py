@@ -96,10 +96,7 @@ def calibrate(
     ] = None,
     device: options.DeviceOption = "auto",
     ray_address: options.RayAddress = None,
-    cache: Annotated[
-        Path | None,
-        option("Where features are kept for a rerun. Default: the user's cache.", None, "FOLDER"),
-    ] = None,
+    cache: options.Cache = None,
     max_unreadable: options.MaxUnreadable = None,
 ) -> None:
     """Fit SIRC+ and its threshold for a model, and write the bundle."""

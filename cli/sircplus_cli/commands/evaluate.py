@@ -56,10 +56,7 @@ def evaluate(
     device: options.DeviceOption = "auto",
     precision: options.ServedPrecision = "auto",
     ray_address: options.RayAddress = None,
-    cache: Annotated[
-        Path | None,
-        option("Where features are kept for a rerun. Default: the user's cache.", None, "FOLDER"),
-    ] = None,
+    cache: options.Cache = None,
     max_unreadable: options.MaxUnreadable = None,
 ) -> None:
     """Measure what rejection buys on your images, and compare every score."""
