@@ -140,8 +140,9 @@ class SelectiveClassifier:
             answered = np.ones(len(waiting), bool)
             if not last:
                 answered = exits_early(columns["confidence"], self.point.exit_confidence)
-            answers = self._answers(index, {name: c[answered] for name, c in columns.items()})
-            outcomes.update(zip(waiting[answered].tolist(), answers, strict=True))
+            if answered.any():
+                answers = self._answers(index, {name: c[answered] for name, c in columns.items()})
+                outcomes.update(zip(waiting[answered].tolist(), answers, strict=True))
             waiting = waiting[~answered]
             timer("inference", inferred - started)
             timer("scoring", time.perf_counter() - inferred)
