@@ -6,7 +6,6 @@ from importlib.metadata import version
 from typing import Any
 
 import safetensors.numpy
-from pydantic import ValidationError
 from threadpoolctl import threadpool_limits
 
 from sircplus.bundle.manifest import (
@@ -20,7 +19,7 @@ from sircplus.bundle.manifest import (
     Target,
 )
 from sircplus.bundle.reading import Bundle
-from sircplus.errors import UsageError, describe
+from sircplus.errors import UsageError
 from sircplus.runtime.onnx_runtime import ort
 from sircplus_calibration.data.checks import check_accuracy
 from sircplus_calibration.features.cache import FeatureCache
@@ -52,10 +51,7 @@ def calibrate(model: object, **options: Any) -> Bundle:
 
         calibrate(net, val="data/val", out="bundle", input_size=224, resize=256, mean=0.5, std=0.5)
     """
-    try:
-        settings = Options(**options)
-    except ValidationError as error:
-        raise UsageError(f"Invalid option: {describe(error)}.") from error
+    settings = Options.checked(options)
     target = choose_target(settings.recall, settings.coverage, settings.max_error)
     if settings.score and parse_score(settings.score).secondaries is None and settings.outliers:
         raise UsageError(

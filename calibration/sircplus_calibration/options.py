@@ -5,19 +5,16 @@ from typing import Literal
 
 from pydantic import Field
 
-from sircplus.classifier import PrecisionChoice
-from sircplus.runtime.hardware import DeviceChoice
 from sircplus.scores import Parameters
-from sircplus_calibration.features.cache import default_folder
-from sircplus_calibration.features.extraction import MAX_UNREADABLE
 from sircplus_calibration.fitting.statistics import neighbours_for
 from sircplus_calibration.fitting.sums import BANK_SIZE
+from sircplus_calibration.job_options import JobOptions
 from sircplus_calibration.models.input_options import InputOptions
 
 _PAPER = Parameters()
 
 
-class Options(InputOptions):
+class Options(JobOptions, InputOptions):
     val: Path
     out: Path
     train: Path | None = None
@@ -39,13 +36,6 @@ class Options(InputOptions):
 
     fast_model: object = None
     fast_checkpoint: Path | None = None
-    precision: PrecisionChoice = "auto"
-    device: DeviceChoice = "auto"
-    ray_address: str | None = None
-
-    cache: Path | None = Field(default_factory=default_folder)
-    max_unreadable: float = Field(MAX_UNREADABLE, ge=0, le=1)
-    progress: bool = False
 
     def parameters(self, bank_rows: int, class_count: int) -> Parameters:
         return Parameters(

@@ -4,14 +4,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
 from threadpoolctl import threadpool_limits
 
 from sircplus.arrays import Array
 from sircplus.bundle.manifest import PROBES_FILE
 from sircplus.bundle.reading import Bundle
 from sircplus.classifier import SelectiveClassifier
-from sircplus.errors import UsageError, describe, needs_extra
+from sircplus.errors import UsageError, needs_extra
 from sircplus.runtime.engine import Engine
 from sircplus.runtime.hardware import Hardware
 from sircplus_calibration.data.datasets import PathLike
@@ -38,10 +37,7 @@ def evaluate(bundle: PathLike, **options: Any) -> Evaluation:
 
         evaluate("bundle", id="data/test", ood=["data/ood", "noise"], html="report.html")
     """
-    try:
-        settings = Options(**options)
-    except ValidationError as error:
-        raise UsageError(f"Invalid option: {describe(error)}.") from error
+    settings = Options.checked(options)
     if settings.checkpoint and settings.model is None:
         raise UsageError("--checkpoint holds weights for --model, which is missing. Give both.")
     opened, journal = Bundle.open(bundle), Journal(progress=settings.progress)

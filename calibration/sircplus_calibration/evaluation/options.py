@@ -4,24 +4,21 @@ import os
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BeforeValidator, ConfigDict, Field
 
-from sircplus.classifier import PrecisionChoice
-from sircplus.runtime.hardware import DeviceChoice
 from sircplus.scores import Parameters
-from sircplus_calibration.features.cache import default_folder
-from sircplus_calibration.features.extraction import MAX_UNREADABLE
+from sircplus_calibration.job_options import JobOptions
 
 
 def _listed(value: object) -> object:
     return [value] if isinstance(value, str | os.PathLike) else value
 
 
-class Options(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+class Options(JobOptions):
+    model_config = ConfigDict(allow_inf_nan=False)
 
     id: Path
-    ood: Annotated[list[Path], BeforeValidator(_listed)] = []
+    ood: Annotated[list[Path], BeforeValidator(_listed)] = Field(default_factory=list)
     noise_images: int = Field(1000, ge=1)
     json_file: Path | None = Field(None, alias="json")
     html_file: Path | None = Field(None, alias="html")
@@ -39,13 +36,6 @@ class Options(BaseModel):
     checkpoint: Path | None = None
     odin_temperature: float = Field(1000, gt=0)
     odin_epsilon: float = Field(0.0014, ge=0)
-
-    precision: PrecisionChoice = "auto"
-    device: DeviceChoice = "auto"
-    ray_address: str | None = None
-    cache: Path | None = Field(default_factory=default_folder)
-    max_unreadable: float = Field(MAX_UNREADABLE, ge=0, le=1)
-    progress: bool = False
 
     def parameters(self, fitted: Parameters) -> Parameters:
         """The bundle's own, but for those that were given."""
