@@ -10,13 +10,13 @@ import numpy as np
 
 from benchmarks.serving import engine_ceiling
 from benchmarks.workspace import SIRCPLUS, Workspace, arguments, print_table
+from sircplus.backends.hardware import claim_process
 from sircplus.bundle.reading import Bundle
 from sircplus.images.files import walk_images
-from sircplus.runtime.hardware import claim_process
-from sircplus_calibration.features.cache import FeatureCache
-from sircplus_calibration.features.extraction import Extraction
-from sircplus_calibration.journal import Journal
-from sircplus_calibration.workers import open_workers
+from sircplus_calibration.execution.cache import FeatureCache
+from sircplus_calibration.execution.extraction import Extraction
+from sircplus_calibration.execution.workers import open_workers
+from sircplus_calibration.progress import Journal
 
 _ROUNDS = 3
 _WARM_UP_IMAGES = 128

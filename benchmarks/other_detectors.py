@@ -7,7 +7,7 @@ import torch
 from pytorch_ood import detector
 
 from sircplus.arrays import Array, Tensors
-from sircplus_calibration.features.extraction import Features
+from sircplus_calibration.execution.extraction import Features
 
 
 @torch.no_grad()

@@ -15,13 +15,14 @@ from benchmarks.fruit_model import train_fruit_model
 from benchmarks.other_detectors import fit_detectors
 from benchmarks.workspace import arguments, print_table
 from sircplus.arrays import Array
-from sircplus.runtime.hardware import claim_process
+from sircplus.backends.hardware import claim_process
 from sircplus.statistics import Statistics
 from sircplus_calibration.data.datasets import read_dataset, read_named_sets
 from sircplus_calibration.evaluation.bootstrap import resampled_counts
 from sircplus_calibration.evaluation.metrics import Costs, Sweep
-from sircplus_calibration.features.cache import FeatureCache
-from sircplus_calibration.features.extraction import Extraction, Features
+from sircplus_calibration.execution.cache import FeatureCache
+from sircplus_calibration.execution.extraction import Extraction, Features
+from sircplus_calibration.execution.workers import Workers, open_workers
 from sircplus_calibration.fitting.known_outliers import left_out
 from sircplus_calibration.fitting.recipe_choice import Evidence, RecipeChooser
 from sircplus_calibration.fitting.scoring import Scorer
@@ -31,9 +32,8 @@ from sircplus_calibration.fitting.synthetic import Synthetic, synthesize
 from sircplus_calibration.fitting.thresholds import share_threshold
 from sircplus_calibration.fitting.variant import SAMPLE_IMAGES
 from sircplus_calibration.inputs import load_inputs
-from sircplus_calibration.journal import Journal
 from sircplus_calibration.options import Options
-from sircplus_calibration.workers import Workers, open_workers
+from sircplus_calibration.progress import Journal
 
 IMAGENET_MODELS = ("resnet50.tv_in1k", "resnet50.a1_in1k", "densenet121.tv_in1k")
 PAPER, TUNED, TAUGHT, LEFT_OUT = (

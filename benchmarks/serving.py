@@ -18,10 +18,10 @@ from benchmarks.answer_quality import FIGURES, Served
 from benchmarks.contenders import Contender, Tuning, ours, tunings
 from benchmarks.load import Reply, closed_loop, per_second
 from benchmarks.workspace import Workspace, arguments, print_table
+from sircplus.backends.engine import Engine
+from sircplus.backends.hardware import Hardware, available_cores
 from sircplus.bundle.reading import Bundle, read_manifest
 from sircplus.parallel import threaded_map
-from sircplus.runtime.engine import Engine
-from sircplus.runtime.hardware import Hardware, available_cores
 from sircplus_calibration.data.classes import Classes
 from sircplus_calibration.data.datasets import read_dataset, read_named_sets
 

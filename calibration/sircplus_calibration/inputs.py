@@ -14,15 +14,15 @@ from sircplus_calibration.data.checks import (
 )
 from sircplus_calibration.data.classes import Classes, choose_classes
 from sircplus_calibration.data.datasets import Dataset, read_dataset
-from sircplus_calibration.journal import Journal, logger
-from sircplus_calibration.models.input_options import (
+from sircplus_calibration.graph.network import Network, build_network
+from sircplus_calibration.options import Options
+from sircplus_calibration.progress import Journal, logger
+from sircplus_calibration.sources.input_options import (
     InputOptions,
     resolve_preprocessing,
     warn_of_other_levels,
 )
-from sircplus_calibration.models.loading import load_source
-from sircplus_calibration.models.network import Network, build_network
-from sircplus_calibration.options import Options
+from sircplus_calibration.sources.loading import load_source
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,11 @@ from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from sircplus.backends.hardware import DeviceChoice
 from sircplus.classifier import PrecisionChoice
 from sircplus.errors import UsageError, describe
-from sircplus.runtime.hardware import DeviceChoice
-from sircplus_calibration.features.cache import default_folder
-from sircplus_calibration.features.extraction import MAX_UNREADABLE
+from sircplus_calibration.execution.cache import default_folder
+from sircplus_calibration.execution.extraction import MAX_UNREADABLE
 
 
 class JobOptions(BaseModel):

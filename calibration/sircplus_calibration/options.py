@@ -9,7 +9,7 @@ from sircplus.scores import Parameters
 from sircplus_calibration.fitting.statistics import neighbours_for
 from sircplus_calibration.fitting.sums import BANK_SIZE
 from sircplus_calibration.job_options import JobOptions
-from sircplus_calibration.models.input_options import InputOptions
+from sircplus_calibration.sources.input_options import InputOptions
 
 _PAPER = Parameters()
 

@@ -10,7 +10,7 @@ import typer
 import typer.core
 
 from sircplus_cli.commands import calibrate, demo, evaluate, inspect, predict, retarget, serve
-from sircplus_cli.terminal import printable
+from sircplus_cli.output.terminal import printable
 
 app = typer.Typer(
     help="Image classification that knows when not to answer.",
@@ -63,8 +63,8 @@ def _start(
 def _register(command: Callable[..., None], example: str) -> None:
     @functools.wraps(command)
     def run(**arguments: object) -> None:
+        from sircplus.backends.hardware import claim_process
         from sircplus.errors import SircplusError
-        from sircplus.runtime.hardware import claim_process
 
         claim_process()
         try:

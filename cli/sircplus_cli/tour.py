@@ -18,7 +18,7 @@ from rich.text import Text
 from sircplus.errors import SircplusError
 from sircplus.prediction import Prediction
 from sircplus_calibration.demo.digits import SAMPLE_KINDS
-from sircplus_cli.terminal import result_console
+from sircplus_cli.output.terminal import result_console
 
 _TITLES = ("Clean digits", "Hard digits", "Not digits")
 _USUAL_PORT = 8080

@@ -10,6 +10,7 @@ from typing import Literal, Self
 import numpy as np
 
 from sircplus.arrays import Array, Tensors
+from sircplus.backends.hardware import DeviceChoice, Hardware
 from sircplus.bundle.manifest import PROBES_FILE, ROWS_FILE, Precision
 from sircplus.bundle.reading import Bundle
 from sircplus.bundle.stored_scores import Rows
@@ -19,7 +20,6 @@ from sircplus.images.decoding import ImageSource, decode
 from sircplus.parallel import batched, threaded_map
 from sircplus.percentiles import Percentiles
 from sircplus.prediction import ClassProbability, Prediction, Reason
-from sircplus.runtime.hardware import DeviceChoice, Hardware
 from sircplus.stage import LoadedStage
 
 logger = logging.getLogger(__name__)

@@ -3,13 +3,13 @@
 import numpy as np
 
 from sircplus.arrays import Array, Tensors
+from sircplus.backends.algebra import algebra_for
+from sircplus.backends.engine import Engine, Outputs
+from sircplus.backends.hardware import Hardware
 from sircplus.bundle.manifest import Variant
 from sircplus.bundle.reading import Bundle
 from sircplus.bundle.stored_scores import StoredScores
 from sircplus.errors import BundleError
-from sircplus.runtime.algebra import algebra_for
-from sircplus.runtime.engine import Engine, Outputs
-from sircplus.runtime.hardware import Hardware
 from sircplus.scores import Batch
 
 _ROUNDING = 1e-5

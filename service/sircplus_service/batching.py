@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from sircplus.arrays import Array
+from sircplus.backends.hardware import Hardware
 from sircplus.classifier import Outcome, SelectiveClassifier
 from sircplus.errors import InferenceError
-from sircplus.runtime.hardware import Hardware
 from sircplus_service.metrics import Metrics
 
 logger = logging.getLogger(__name__)

@@ -4,11 +4,11 @@ import asyncio
 import logging
 from contextlib import suppress
 
+from sircplus.backends.hardware import Hardware
 from sircplus.bundle.manifest import MANIFEST_FILE
 from sircplus.bundle.reading import Bundle
 from sircplus.classifier import SelectiveClassifier
 from sircplus.errors import SircplusError
-from sircplus.runtime.hardware import Hardware
 from sircplus_service.metrics import Metrics
 from sircplus_service.settings import Settings
 

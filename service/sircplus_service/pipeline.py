@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 
+from sircplus.backends.hardware import Hardware
 from sircplus.classifier import Outcome, SelectiveClassifier
 from sircplus.errors import ImageTooLargeError, SircplusError
 from sircplus.images.decoding import decode
-from sircplus.runtime.hardware import Hardware
 from sircplus_service.batching import Batcher, Job
 from sircplus_service.budget import Budget
 from sircplus_service.errors import TooManyImagesError

@@ -18,9 +18,9 @@ import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.config import STARTUP_FAILURE
 
+from sircplus.backends.hardware import Hardware, claim_process
 from sircplus.bundle.reading import Bundle
 from sircplus.errors import SircplusError, UsageError
-from sircplus.runtime.hardware import Hardware, claim_process
 from sircplus_service.app import create_app
 from sircplus_service.connection import Connection
 from sircplus_service.logs import configure_logging

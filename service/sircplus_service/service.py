@@ -8,11 +8,11 @@ from contextlib import ExitStack, asynccontextmanager
 
 from starlette.requests import ClientDisconnect, Request
 
+from sircplus.backends.hardware import Hardware
 from sircplus.classifier import Outcome
 from sircplus.errors import SircplusError, UsageError
 from sircplus.images.decoding import format_of
 from sircplus.prediction import Prediction
-from sircplus.runtime.hardware import Hardware
 from sircplus_service.budget import Budget
 from sircplus_service.deployment import Deployment
 from sircplus_service.errors import (

@@ -13,7 +13,7 @@ from sircplus.bundle.reading import Bundle, read_manifest
 from sircplus.errors import UsageError
 from sircplus.scores import SCORES
 from sircplus_calibration import retarget
-from sircplus_calibration.features.extraction import pixel_digest
+from sircplus_calibration.execution.extraction import pixel_digest
 from sircplus_calibration.fitting import faster_variant
 from sircplus_calibration.fitting.score_names import LEARNED_BY
 from tests.support.models import export

@@ -17,7 +17,7 @@ from sircplus_calibration.data.class_list import read_class_list
 from sircplus_calibration.data.classes import Classes, choose_classes
 from sircplus_calibration.data.datasets import Dataset, read_dataset, read_named_sets
 from sircplus_calibration.data.text import read_text
-from sircplus_calibration.models.source import imagenet_entries
+from sircplus_calibration.sources.source import imagenet_entries
 
 PNG = b"\x89PNG\r\n\x1a\n"
 

@@ -7,14 +7,14 @@ from sircplus.errors import UsageError
 from sircplus_calibration.data.checks import check_accuracy
 from sircplus_calibration.data.classes import Classes
 from sircplus_calibration.inputs import load_inputs
-from sircplus_calibration.journal import Journal
-from sircplus_calibration.models.input_options import (
+from sircplus_calibration.options import Options
+from sircplus_calibration.progress import Journal
+from sircplus_calibration.sources.input_options import (
     InputOptions,
     resolve_preprocessing,
     warn_of_other_levels,
 )
-from sircplus_calibration.models.source import Declared
-from sircplus_calibration.options import Options
+from sircplus_calibration.sources.source import Declared
 
 DECLARED = Declared(size=(8, 8), channels=1, fit="squash", mean=[0.5], std=[0.25])
 

@@ -17,13 +17,13 @@ import torchvision
 from scipy.special import softmax
 from torch import nn
 
+from sircplus.backends.engine import Engine
+from sircplus.backends.hardware import Hardware
 from sircplus.errors import UsageError
-from sircplus.runtime.engine import Engine
-from sircplus.runtime.hardware import Hardware
-from sircplus_calibration.models.input_options import InputOptions, resolve_preprocessing
-from sircplus_calibration.models.loading import load_source
-from sircplus_calibration.models.network import build_network
-from sircplus_calibration.models.precision import in_precision
+from sircplus_calibration.graph.network import build_network
+from sircplus_calibration.graph.precision import in_precision
+from sircplus_calibration.sources.input_options import InputOptions, resolve_preprocessing
+from sircplus_calibration.sources.loading import load_source
 from tests.support.models import export
 
 PLAIN = {

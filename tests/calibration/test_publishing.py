@@ -12,8 +12,8 @@ import pytest
 from sircplus.bundle.reading import Bundle
 from sircplus.errors import UsageError
 from sircplus_calibration import publishing, retarget
-from sircplus_calibration.features import extraction
-from sircplus_calibration.features.cache import FeatureCache
+from sircplus_calibration.execution import extraction
+from sircplus_calibration.execution.cache import FeatureCache
 
 # Publishes again and again, in a child that is killed each time one line further into the code
 # that writes, renames and deletes.

@@ -12,9 +12,9 @@ import pytest
 from sircplus.bundle.reading import Bundle
 from sircplus.errors import BundleError
 from sircplus_calibration import calibration, evaluate
-from sircplus_calibration.batch_prediction import predict_files
 from sircplus_calibration.evaluation import job
-from sircplus_calibration.workers import open_workers
+from sircplus_calibration.execution.workers import open_workers
+from sircplus_calibration.jobs.predict import predict_files
 from tests.support.processes import sircplus
 
 
@@ -98,7 +98,7 @@ def test_the_command(bundle, digits):
 
 def test_ray_is_not_imported_without_the_option(bundle, digits):
     program = f"""
-import sys, sircplus_calibration.calibration, sircplus_cli.main
+import sys, sircplus_calibration.jobs.calibrate, sircplus_cli.main
 sircplus_cli.main.app(["predict", "{bundle}", "{digits / "samples"}"], standalone_mode=False)
 sys.exit("ray" in sys.modules)
 """

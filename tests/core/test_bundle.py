@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sircplus import SelectiveClassifier
+from sircplus.backends.hardware import Hardware
 from sircplus.bundle.reading import Bundle, read_manifest
 from sircplus.errors import BundleError
-from sircplus.runtime.hardware import Hardware
 
 
 @pytest.fixture

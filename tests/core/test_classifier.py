@@ -4,8 +4,8 @@ import torch
 from PIL import Image
 
 from sircplus import Prediction, SelectiveClassifier
+from sircplus.backends.engine import Outputs
 from sircplus.errors import ImageError, NonFiniteError
-from sircplus.runtime.engine import Outputs
 
 
 @pytest.fixture(scope="module")

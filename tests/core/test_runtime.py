@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from sircplus import SelectiveClassifier
+from sircplus.backends.hardware import Hardware
 from sircplus.bundle.reading import Bundle
-from sircplus.runtime.hardware import Hardware
 from tests.support.scoring import Fitted
 
 
@@ -68,7 +68,7 @@ def watch(event, arguments):
     if event == "import" and arguments[0] == "onnxruntime":
         print(os.environ.get("ORT_DISABLE_TELEMETRY"))
 sys.addaudithook(watch)
-import sircplus_calibration.calibration
+import sircplus_calibration.jobs.calibrate
 """
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert result.stdout.split() == ["1"]

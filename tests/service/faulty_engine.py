@@ -10,7 +10,7 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-from sircplus.runtime.engine import Engine
+from sircplus.backends.engine import Engine
 from sircplus_cli.main import main
 from sircplus_service import pipeline
 

@@ -1,7 +1,7 @@
 import numpy as np
 
-from sircplus.runtime.algebra import algebra_for
-from sircplus.runtime.hardware import Hardware
+from sircplus.backends.algebra import algebra_for
+from sircplus.backends.hardware import Hardware
 from sircplus.scores import Batch, Parameters
 from sircplus_calibration.fitting.statistics import Examples, StatisticsFit
 from sircplus_calibration.fitting.sums import TrainingSums

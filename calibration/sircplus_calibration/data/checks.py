@@ -12,7 +12,7 @@ from sircplus.images.decoding import deep_extremes
 from sircplus_calibration.data.class_order import accuracy_in_best_order, describe_misplaced
 from sircplus_calibration.data.classes import Classes
 from sircplus_calibration.data.datasets import Dataset
-from sircplus_calibration.journal import Journal
+from sircplus_calibration.progress import Journal
 
 _RANGE_SAMPLE = 64
 _SUSPICIOUS_ACCURACY = 0.995

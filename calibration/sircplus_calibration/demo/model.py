@@ -9,9 +9,9 @@ from threadpoolctl import threadpool_limits
 from torch import nn
 
 from sircplus.bundle.reading import Bundle
-from sircplus_calibration.calibration import calibrate
 from sircplus_calibration.demo.digits import SIDE, write_images
-from sircplus_calibration.journal import Journal
+from sircplus_calibration.jobs.calibrate import calibrate
+from sircplus_calibration.progress import Journal
 
 PREPROCESSING = {"input_size": SIDE, "channels": 1, "resize": "squash", "mean": 1.0, "std": 1.0}
 

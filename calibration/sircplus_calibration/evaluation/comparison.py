@@ -3,9 +3,9 @@
 import numpy as np
 
 from sircplus.arrays import Array, Tensors
+from sircplus.backends.engine import Outputs
+from sircplus.backends.hardware import Hardware
 from sircplus.errors import BundleError
-from sircplus.runtime.engine import Outputs
-from sircplus.runtime.hardware import Hardware
 from sircplus.scores import SCORES, Parameters
 from sircplus.scores.recipe import ScoreTable
 from sircplus.statistics import Statistics

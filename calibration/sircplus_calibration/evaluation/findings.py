@@ -17,7 +17,7 @@ from sircplus_calibration.evaluation.image_sets import ImageSet, as_text
 from sircplus_calibration.evaluation.measuring import Measured
 from sircplus_calibration.evaluation.metrics import Costs
 from sircplus_calibration.evaluation.results import AtThreshold, Evaluation, Gate, Mistake, SetFacts
-from sircplus_calibration.journal import Journal
+from sircplus_calibration.progress import Journal
 
 _MISTAKES_OF_EACH_KIND = 12
 

@@ -19,9 +19,9 @@ from sircplus_calibration.data.checks import check_not_a_parent
 from sircplus_calibration.data.classes import Classes
 from sircplus_calibration.data.datasets import read_dataset, read_named_sets
 from sircplus_calibration.evaluation.noise import noise_image
-from sircplus_calibration.features.extraction import Extraction, Features
+from sircplus_calibration.execution.extraction import Extraction, Features
+from sircplus_calibration.execution.workers import FILES_PER_TASK
 from sircplus_calibration.inputs import labelled_images
-from sircplus_calibration.workers import FILES_PER_TASK
 
 NOISE = "noise"
 _ROWS_PER_BLOCK = 4096

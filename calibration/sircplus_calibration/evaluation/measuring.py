@@ -7,10 +7,10 @@ from functools import reduce
 import numpy as np
 
 from sircplus.arrays import Array, Tensors
+from sircplus.backends.engine import Outputs
 from sircplus.classifier import SelectiveClassifier
 from sircplus.errors import NonFiniteError
 from sircplus.parallel import batched, threaded_map
-from sircplus.runtime.engine import Outputs
 from sircplus.scores import Parameters
 from sircplus.scores.recipe import ScoreTable
 from sircplus.stage import LoadedStage
@@ -19,7 +19,7 @@ from sircplus_calibration.evaluation.comparison import Comparison, unsaturated
 from sircplus_calibration.evaluation.image_sets import ImageSet
 from sircplus_calibration.evaluation.metrics import Sweep
 from sircplus_calibration.evaluation.results import SERVED
-from sircplus_calibration.features.extraction import Extraction, Features
+from sircplus_calibration.execution.extraction import Extraction, Features
 from sircplus_calibration.fitting.scoring import Scorer, join_tables
 
 _OTHER = "other/"

@@ -12,7 +12,7 @@ from sircplus.arrays import Array
 from sircplus.errors import UsageError
 from sircplus.images.preprocessing import Preprocessing
 from sircplus.scores.softmax import Softmax
-from sircplus_calibration.models.network import normalized
+from sircplus_calibration.graph.network import normalized
 
 Form = Callable[[torch.Tensor], torch.Tensor]
 

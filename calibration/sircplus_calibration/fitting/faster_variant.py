@@ -9,8 +9,8 @@ from sircplus.decision import decide
 from sircplus.errors import UsageError
 from sircplus_calibration.fitting.operating_point import fit_operating_point
 from sircplus_calibration.fitting.variant import FittedVariant, VariantFitter
-from sircplus_calibration.models.network import Network
-from sircplus_calibration.models.precision import in_precision, milliseconds_per_image
+from sircplus_calibration.graph.network import Network
+from sircplus_calibration.graph.precision import in_precision, milliseconds_per_image
 
 MAX_LOSS = 0.01
 # Below this, handling the request takes far longer than the network does.

@@ -7,9 +7,9 @@ import numpy as np
 from sircplus.arrays import Array, Tensors
 from sircplus.errors import UsageError
 from sircplus.scores.recipe import Recipe, ScoreTable
-from sircplus_calibration.features.extraction import Features
+from sircplus_calibration.execution.extraction import Features
 from sircplus_calibration.fitting.recipes import fit_secondary
-from sircplus_calibration.journal import Journal
+from sircplus_calibration.progress import Journal
 
 NEAREST, DIRECTION = KNOWN_SCORES = ("known_outliers", "known_direction")
 # Every request is compared with each example.

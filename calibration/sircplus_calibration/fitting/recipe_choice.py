@@ -11,8 +11,8 @@ from sircplus_calibration.fitting.known_outliers import KNOWN_SCORES, KnownOutli
 from sircplus_calibration.fitting.recipes import fit_combination
 from sircplus_calibration.fitting.score_names import PAPER_RECIPE, PAPER_SECONDARIES, parse_score
 from sircplus_calibration.fitting.tuning import NEEDED_SCORES, Choice, Tuning
-from sircplus_calibration.journal import Journal, logger
 from sircplus_calibration.options import Options
+from sircplus_calibration.progress import Journal, logger
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from sircplus.arrays import Array, Tensors
-from sircplus.runtime.hardware import Hardware
+from sircplus.backends.hardware import Hardware
 from sircplus.scores import Parameters
 from sircplus.scores.recipe import ScoreTable
-from sircplus_calibration.features.extraction import Features
+from sircplus_calibration.execution.extraction import Features
 from sircplus_calibration.fitting.scoring import Scorer, join_tables
 from sircplus_calibration.fitting.split import Split
 from sircplus_calibration.fitting.statistics import Examples, StatisticsFit

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from sircplus.arrays import Tensors
+from sircplus.backends.algebra import algebra_for
+from sircplus.backends.engine import Outputs
+from sircplus.backends.hardware import Hardware
 from sircplus.parallel import threaded_map
-from sircplus.runtime.algebra import algebra_for
-from sircplus.runtime.engine import Outputs
-from sircplus.runtime.hardware import Hardware
 from sircplus.scores import SCORES, Batch, Parameters
 from sircplus.scores.outlier_scores import kind_similarities
 from sircplus.scores.recipe import ScoreTable

@@ -6,8 +6,8 @@ import numpy as np
 
 from sircplus.arrays import Array
 from sircplus.errors import UsageError
-from sircplus_calibration.features.extraction import Features
-from sircplus_calibration.journal import Journal
+from sircplus_calibration.execution.extraction import Features
+from sircplus_calibration.progress import Journal
 
 # With fewer images than this, half of them could neither fit a recipe nor test a guarantee.
 _FEWEST_TO_RESERVE = 60

@@ -13,7 +13,7 @@ from sircplus.bundle.stored_scores import Rows, StoredScores
 from sircplus.errors import UsageError
 from sircplus.scores import Parameters
 from sircplus.scores.recipe import Recipe, ScoreTable
-from sircplus_calibration.features.extraction import Extraction, Features
+from sircplus_calibration.execution.extraction import Extraction, Features
 from sircplus_calibration.fitting.known_outliers import (
     left_out,
     usable_examples,
@@ -27,10 +27,10 @@ from sircplus_calibration.fitting.score_names import (
 from sircplus_calibration.fitting.split import Split
 from sircplus_calibration.fitting.statistics import Examples
 from sircplus_calibration.fitting.synthetic import Synthetic, synthesize
+from sircplus_calibration.graph.network import Network
+from sircplus_calibration.graph.probes import probe_pixels
 from sircplus_calibration.inputs import Inputs
-from sircplus_calibration.models.network import Network
 from sircplus_calibration.options import Options
-from sircplus_calibration.probes import probe_pixels
 
 UNFAMILIAR_QUANTILE = 0.95
 SAMPLE_IMAGES = 300

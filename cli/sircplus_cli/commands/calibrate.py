@@ -117,7 +117,7 @@ def calibrate(
                 ) from error
 
     import sircplus_calibration
-    from sircplus_cli.summary import print_summary
+    from sircplus_cli.output.summary import print_summary
 
     print_summary(sircplus_calibration.calibrate(**arguments, progress=True), out, written=True)
 

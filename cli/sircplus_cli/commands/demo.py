@@ -23,8 +23,8 @@ def demo(
     On a terminal it then keeps serving until Ctrl-C.
     """
     from sircplus.errors import needs_extra
-    from sircplus_calibration.features.cache import default_folder
-    from sircplus_cli.summary import print_summary
+    from sircplus_calibration.execution.cache import default_folder
+    from sircplus_cli.output.summary import print_summary
     from sircplus_cli.tour import give_tour
 
     with needs_extra("torch", "The demo"):

@@ -63,7 +63,7 @@ def evaluate(
     arguments = options.given(locals())
 
     import sircplus_calibration
-    from sircplus_cli.evaluation_tables import print_evaluation
+    from sircplus_cli.output.evaluation_tables import print_evaluation
 
     evaluation = sircplus_calibration.evaluate(**arguments, progress=True)
     print_evaluation(evaluation)

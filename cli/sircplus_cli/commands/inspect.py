@@ -15,7 +15,7 @@ def inspect(
 ) -> None:
     """Check a bundle's files, and show what it holds and promises."""
     from sircplus.bundle.reading import Bundle
-    from sircplus_cli.summary import print_summary
+    from sircplus_cli.output.summary import print_summary
 
     opened = Bundle.open(bundle)
     if as_json:

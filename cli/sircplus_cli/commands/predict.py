@@ -26,9 +26,9 @@ def predict(
     """Classify files and folders. Exits with 1 if any image could not be answered."""
     from sircplus.bundle.reading import Bundle
     from sircplus.errors import SircplusError, UsageError
-    from sircplus_calibration.batch_prediction import predict_files
-    from sircplus_calibration.workers import open_workers
-    from sircplus_cli.answers import WRITERS
+    from sircplus_calibration.execution.workers import open_workers
+    from sircplus_calibration.jobs.predict import predict_files
+    from sircplus_cli.output.prediction_rows import WRITERS
 
     opened, write, tally = Bundle.open(bundle), WRITERS[output_format], Counter[str]()
     with open_workers(device, ray_address) as workers:

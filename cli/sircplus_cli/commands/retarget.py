@@ -14,7 +14,7 @@ def retarget(
 ) -> None:
     """Write a bundle with a new target, from the stored scores. Needs no images."""
     import sircplus_calibration
-    from sircplus_cli.summary import print_summary
+    from sircplus_cli.output.summary import print_summary
 
     written = sircplus_calibration.retarget(
         bundle, out=out, recall=recall, coverage=coverage, max_error=max_error

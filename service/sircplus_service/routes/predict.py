@@ -6,12 +6,12 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field
 
+from sircplus.backends.onnx_runtime import Device
 from sircplus.bundle.manifest import Expected, Precision, Target
 from sircplus.classifier import Outcome
 from sircplus.errors import SircplusError, UnsupportedImageError
 from sircplus.images.preprocessing import Preprocessing
 from sircplus.prediction import Prediction
-from sircplus.runtime.onnx_runtime import Device
 from sircplus_service.errors import ErrorBody, error_body
 from sircplus_service.service import service_of
 from sircplus_service.uploads import BatchRequest, ImageRequest, unpack_images

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy.stats import rankdata
 
+from sircplus.backends.engine import Outputs
+from sircplus.backends.hardware import Hardware
 from sircplus.errors import BundleError
-from sircplus.runtime.engine import Outputs
-from sircplus.runtime.hardware import Hardware
 from sircplus.scores import Parameters
 from sircplus.statistics import Statistics
 from sircplus_calibration.evaluation.comparison import Comparison

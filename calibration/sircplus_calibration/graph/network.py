@@ -9,14 +9,14 @@ from onnx import TensorProto, helper, numpy_helper
 from scipy.special import expit, log_softmax, softmax
 
 from sircplus.arrays import Array, Tensors
+from sircplus.backends.engine import FEATURES, LOGITS, PIXELS, Engine
+from sircplus.backends.hardware import Hardware
 from sircplus.errors import UsageError
 from sircplus.images.preprocessing import Preprocessing
-from sircplus.runtime.engine import FEATURES, LOGITS, PIXELS, Engine
-from sircplus.runtime.hardware import Hardware
-from sircplus_calibration.models.graph_cleanup import cleaned
-from sircplus_calibration.models.head import Head, find_head
-from sircplus_calibration.models.source import Export, ModelSource
-from sircplus_calibration.probes import probe_pixels
+from sircplus_calibration.graph.cleanup import cleaned
+from sircplus_calibration.graph.head import Head, find_head
+from sircplus_calibration.graph.probes import probe_pixels
+from sircplus_calibration.sources.source import Export, ModelSource
 
 _TOLERANCE = 2e-3
 _HALF_PRECISION_TOLERANCE = 3e-2

@@ -12,8 +12,8 @@ import onnx
 from onnx import helper, numpy_helper
 
 from sircplus.arrays import Array, Tensors
-from sircplus.runtime.engine import PIXELS
-from sircplus.runtime.onnx_runtime import open_session
+from sircplus.backends.engine import PIXELS
+from sircplus.backends.onnx_runtime import open_session
 
 # ONNX Runtime's grid with `reduce_range`, so that it rounds these weights no further.
 _LEVELS = 64

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from itertools import tee
 from pathlib import Path
 
+from sircplus.backends.hardware import Hardware
 from sircplus.bundle.reading import Bundle
 from sircplus.classifier import Outcome, PrecisionChoice, SelectiveClassifier
 from sircplus.errors import UsageError
 from sircplus.images.files import walk_images
 from sircplus.parallel import batched
-from sircplus.runtime.hardware import Hardware
-from sircplus_calibration.workers import FILES_PER_TASK, Workers
+from sircplus_calibration.execution.workers import FILES_PER_TASK, Workers
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from sircplus.errors import UsageError, describe
 from sircplus.images.preprocessing import Interpolation, Preprocessing, Side
-from sircplus_calibration.journal import Journal
-from sircplus_calibration.models.source import Declared
+from sircplus_calibration.progress import Journal
+from sircplus_calibration.sources.source import Declared
 
 Size = Side | tuple[Side, Side]
 Levels = float | Sequence[float]

@@ -21,8 +21,8 @@ from torch import nn
 from sircplus.arrays import Array
 from sircplus.errors import UsageError
 from sircplus.images.preprocessing import Preprocessing
-from sircplus_calibration.models.checkpoints import load_weights, read_checkpoint
-from sircplus_calibration.models.source import Declared, Export, imagenet_entries
+from sircplus_calibration.sources.checkpoints import load_weights, read_checkpoint
+from sircplus_calibration.sources.source import Declared, Export, imagenet_entries
 
 _TIMM_FITS = {"center": "crop", "squash": "squash", "border": "pad"}
 _NO_DOWNLOAD = "If you have the weights as a file, pass it with --checkpoint FILE."

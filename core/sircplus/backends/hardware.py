@@ -17,8 +17,8 @@ import numpy as np
 from PIL import Image
 from threadpoolctl import threadpool_limits
 
+from sircplus.backends.onnx_runtime import FATAL_ONLY, Device, open_session, ort
 from sircplus.errors import DeviceError
-from sircplus.runtime.onnx_runtime import FATAL_ONLY, Device, open_session, ort
 
 logger = logging.getLogger(__name__)
 

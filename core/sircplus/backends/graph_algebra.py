@@ -8,8 +8,8 @@ import onnx.numpy_helper
 import onnx.parser
 
 from sircplus.arrays import Array, Tensors
-from sircplus.runtime.algebra import SHORTLIST
-from sircplus.runtime.onnx_runtime import Device, open_session
+from sircplus.backends.algebra import SHORTLIST
+from sircplus.backends.onnx_runtime import Device, open_session
 from sircplus.statistics import Statistics
 
 _RESIDUAL = """

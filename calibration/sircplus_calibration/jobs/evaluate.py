@@ -7,12 +7,12 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from sircplus.arrays import Array
+from sircplus.backends.engine import Engine
+from sircplus.backends.hardware import Hardware
 from sircplus.bundle.manifest import PROBES_FILE
 from sircplus.bundle.reading import Bundle
 from sircplus.classifier import SelectiveClassifier
 from sircplus.errors import UsageError, needs_extra
-from sircplus.runtime.engine import Engine
-from sircplus.runtime.hardware import Hardware
 from sircplus_calibration.data.datasets import PathLike
 from sircplus_calibration.evaluation.findings import mistake_rows, summarize
 from sircplus_calibration.evaluation.image_sets import read_id_set, read_ood_sets
@@ -21,10 +21,10 @@ from sircplus_calibration.evaluation.metrics import Costs
 from sircplus_calibration.evaluation.options import Options
 from sircplus_calibration.evaluation.outputs import check_outputs, write_output
 from sircplus_calibration.evaluation.results import Evaluation
-from sircplus_calibration.features.cache import FeatureCache
-from sircplus_calibration.features.extraction import Extraction
-from sircplus_calibration.journal import Journal
-from sircplus_calibration.workers import open_workers
+from sircplus_calibration.execution.cache import FeatureCache
+from sircplus_calibration.execution.extraction import Extraction
+from sircplus_calibration.execution.workers import open_workers
+from sircplus_calibration.progress import Journal
 
 _PROBES_TO_MATCH = 3
 
@@ -78,14 +78,14 @@ def evaluate(bundle: PathLike, **options: Any) -> Evaluation:
 
 
 def _load_odin(bundle: Bundle, settings: Options, hardware: Hardware) -> Callable[[Array], Array]:
-    from sircplus_calibration.models.loading import load_source
+    from sircplus_calibration.sources.loading import load_source
 
     manifest = bundle.manifest
     if str(settings.model).lower().endswith(".onnx"):
         raise UsageError("ODIN needs gradients, which an .onnx file lacks. Give a PyTorch --model.")
     with needs_extra("torch", "ODIN"):
         from sircplus_calibration.evaluation.odin import Odin
-        from sircplus_calibration.models.torch_source import TorchSource
+        from sircplus_calibration.sources.torch_source import TorchSource
     source = load_source(settings.model, settings.checkpoint, manifest.preprocessing.size)
     assert isinstance(source, TorchSource)
     step = (settings.odin_temperature, settings.odin_epsilon)

@@ -6,10 +6,10 @@ import numpy as np
 import onnx
 
 from sircplus.arrays import Array
+from sircplus.backends.onnx_runtime import open_session
 from sircplus.errors import UsageError
 from sircplus.images.preprocessing import Preprocessing
-from sircplus.runtime.onnx_runtime import open_session
-from sircplus_calibration.models.source import Declared, Export, imagenet_entries
+from sircplus_calibration.sources.source import Declared, Export, imagenet_entries
 
 
 class OnnxSource:

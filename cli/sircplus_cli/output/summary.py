@@ -11,7 +11,7 @@ from sircplus.bundle.manifest import REPORT_FILE, Manifest, OperatingPoint, Rate
 from sircplus.bundle.reading import Bundle
 from sircplus.bundle.stored_scores import StoredScores
 from sircplus.decision import Decisions, decide
-from sircplus_cli.terminal import printable, result_console
+from sircplus_cli.output.terminal import printable, result_console
 
 _COMPARE = "If accuracy was higher in training, check the Input line against your preprocessing."
 

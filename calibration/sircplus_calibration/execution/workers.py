@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, TypeVar
 
+from sircplus.backends.hardware import DeviceChoice, Hardware
 from sircplus.errors import needs_extra
 from sircplus.parallel import threaded_map
-from sircplus.runtime.hardware import DeviceChoice, Hardware
 
 Result = TypeVar("Result")
 
@@ -44,6 +44,6 @@ def open_workers(
         yield LocalWorkers(Hardware.detect(device))
         return
     with needs_extra("ray", "--ray-address"):
-        from sircplus_calibration.ray_workers import connect
+        from sircplus_calibration.execution.ray_workers import connect
     with connect(ray_address, device) as workers:
         yield workers

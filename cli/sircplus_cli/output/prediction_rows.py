@@ -9,7 +9,7 @@ import typer
 
 from sircplus.classifier import Outcome
 from sircplus.errors import SircplusError
-from sircplus_cli.terminal import printable
+from sircplus_cli.output.terminal import printable
 
 _CSV_COLUMNS = (
     *("path", "decision", "reason", "label", "class_index", "probability", "confidence"),

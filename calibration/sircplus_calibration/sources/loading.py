@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 
 from sircplus.errors import UsageError, needs_extra
-from sircplus_calibration.models.onnx_source import OnnxSource
-from sircplus_calibration.models.source import ModelSource
+from sircplus_calibration.sources.onnx_source import OnnxSource
+from sircplus_calibration.sources.source import ModelSource
 
 _CHECKPOINT_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".tar")
 _FOREIGN_SUFFIXES = (".h5", ".keras", ".pb", ".tflite", ".pkl")
@@ -41,5 +41,5 @@ def load_source(
     with needs_extra("torch", "A PyTorch model"):
         import onnxscript  # noqa: F401 (the exporter needs it, and would say so far less clearly)
 
-        from sircplus_calibration.models.torch_source import TorchSource
+        from sircplus_calibration.sources.torch_source import TorchSource
     return TorchSource(model, checkpoint, size)

@@ -7,7 +7,7 @@ import faiss
 import numpy as np
 
 from sircplus.arrays import Array
-from sircplus.runtime.hardware import Hardware
+from sircplus.backends.hardware import Hardware
 from sircplus.statistics import Statistics
 
 # A bank with `axes` is searched in two steps: this many candidates along those few directions,
@@ -28,7 +28,7 @@ class Algebra(Protocol):
 def algebra_for(statistics: Statistics, hardware: Hardware) -> Algebra:
     if not hardware.accelerated:
         return FaissAlgebra(statistics)
-    from sircplus.runtime.graph_algebra import GraphAlgebra  # imports onnx, which is slow
+    from sircplus.backends.graph_algebra import GraphAlgebra  # imports onnx, which is slow
 
     return GraphAlgebra(statistics, hardware.device)
 

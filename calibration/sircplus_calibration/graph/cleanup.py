@@ -9,7 +9,7 @@ import onnx.compose
 import onnx.version_converter
 from onnx import numpy_helper
 
-from sircplus.runtime.onnx_runtime import open_session, ort
+from sircplus.backends.onnx_runtime import open_session, ort
 
 _OLDEST_OPSET = 13  # the first with per-channel quantization
 

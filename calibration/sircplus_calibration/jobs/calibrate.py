@@ -8,6 +8,7 @@ from typing import Any
 import safetensors.numpy
 from threadpoolctl import threadpool_limits
 
+from sircplus.backends.onnx_runtime import ort
 from sircplus.bundle.manifest import (
     PROBES_FILE,
     ROWS_FILE,
@@ -20,10 +21,10 @@ from sircplus.bundle.manifest import (
 )
 from sircplus.bundle.reading import Bundle
 from sircplus.errors import UsageError
-from sircplus.runtime.onnx_runtime import ort
 from sircplus_calibration.data.checks import check_accuracy
-from sircplus_calibration.features.cache import FeatureCache
-from sircplus_calibration.features.extraction import Extraction
+from sircplus_calibration.execution.cache import FeatureCache
+from sircplus_calibration.execution.extraction import Extraction
+from sircplus_calibration.execution.workers import open_workers
 from sircplus_calibration.fitting.faster_variant import FasterVariants
 from sircplus_calibration.fitting.operating_point import fit_operating_point
 from sircplus_calibration.fitting.score_names import parse_score
@@ -31,11 +32,10 @@ from sircplus_calibration.fitting.split import split_validation
 from sircplus_calibration.fitting.thresholds import choose_target
 from sircplus_calibration.fitting.variant import FittedVariant, VariantFitter
 from sircplus_calibration.inputs import Inputs, load_inputs
-from sircplus_calibration.journal import Journal
 from sircplus_calibration.options import Options
+from sircplus_calibration.progress import Journal
 from sircplus_calibration.publishing import check_destination, publish
 from sircplus_calibration.sealing import seal
-from sircplus_calibration.workers import open_workers
 
 # For each precision that can be served, a variant of every stage.
 Lineups = dict[Precision, list[FittedVariant]]

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+from sircplus.backends.hardware import DeviceChoice, Hardware, available_cores, claim_process
 from sircplus.errors import SircplusError, UsageError
 from sircplus.parallel import in_order
-from sircplus.runtime.hardware import DeviceChoice, Hardware, available_cores, claim_process
-from sircplus_calibration.workers import Job, Result
+from sircplus_calibration.execution.workers import Job, Result
 
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"  # read when Ray is imported, as is the next
 os.environ.setdefault("RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO", "0")

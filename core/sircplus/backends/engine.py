@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from sircplus.arrays import Array
+from sircplus.backends.hardware import Hardware
+from sircplus.backends.onnx_runtime import Device, open_session, ort
 from sircplus.errors import InferenceError
-from sircplus.runtime.hardware import Hardware
-from sircplus.runtime.onnx_runtime import Device, open_session, ort
 
 PIXELS, LOGITS, FEATURES = "pixels", "logits", "features"
 PADDED_BATCH_SIZES = (1, 8, 32)

@@ -12,12 +12,12 @@ import numpy as np
 import onnx
 
 from sircplus.arrays import Array
+from sircplus.backends.engine import PIXELS, Engine
+from sircplus.backends.hardware import Hardware
 from sircplus.bundle.manifest import Precision
 from sircplus.parallel import batched
-from sircplus.runtime.engine import PIXELS, Engine
-from sircplus.runtime.hardware import Hardware
-from sircplus_calibration.models.network import Network
-from sircplus_calibration.models.weight_rounding import round_convolutions
+from sircplus_calibration.graph.network import Network
+from sircplus_calibration.graph.weight_rounding import round_convolutions
 
 _QUANTIZED = ["Conv", "Gemm", "MatMul", "Add", "Relu", "Clip", "MaxPool", "AveragePool", "Concat"]
 _MEAN_IMAGES = 32

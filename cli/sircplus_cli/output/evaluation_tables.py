@@ -8,7 +8,7 @@ from rich.table import Table
 from sircplus.parallel import batched
 from sircplus_calibration.evaluation.results import SERVED, Evaluation
 from sircplus_calibration.evaluation.wording import interval, percent, points, verdict
-from sircplus_cli.terminal import printable, result_console
+from sircplus_cli.output.terminal import printable, result_console
 
 _WIDTH = 80
 _SETS_PER_TABLE = 4

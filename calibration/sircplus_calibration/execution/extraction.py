@@ -13,16 +13,16 @@ from typing import Self
 import numpy as np
 
 from sircplus.arrays import Array, Tensors
+from sircplus.backends.engine import Engine, Outputs
+from sircplus.backends.hardware import Hardware
+from sircplus.backends.onnx_runtime import ort
 from sircplus.errors import ImageError, UsageError
 from sircplus.images.decoding import decode
 from sircplus.images.preprocessing import Preprocessing
 from sircplus.parallel import batched, threaded_map
-from sircplus.runtime.engine import Engine, Outputs
-from sircplus.runtime.hardware import Hardware
-from sircplus.runtime.onnx_runtime import ort
-from sircplus_calibration.features.cache import FeatureCache
-from sircplus_calibration.journal import Journal, logger
-from sircplus_calibration.workers import FILES_PER_TASK, Workers
+from sircplus_calibration.execution.cache import FeatureCache
+from sircplus_calibration.execution.workers import FILES_PER_TASK, Workers
+from sircplus_calibration.progress import Journal, logger
 
 MAX_UNREADABLE = 0.05
 _NOT_FINITE = "The network's output for it is NaN or infinite."

@@ -1,0 +1,1 @@
+"""Running a network over many images: here or on Ray, through the cache."""

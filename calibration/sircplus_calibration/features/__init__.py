@@ -1,1 +1,0 @@
-"""Running the network over many images."""

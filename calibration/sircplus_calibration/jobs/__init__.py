@@ -1,0 +1,1 @@
+"""What users run. Each job reads top to bottom, as a list of steps."""

@@ -1,1 +1,0 @@
-"""From a checkpoint or an ONNX file to the graph that is served."""

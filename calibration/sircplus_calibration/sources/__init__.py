@@ -1,0 +1,1 @@
+"""Where a model comes from: checkpoints, timm, torchvision and ONNX files."""
