@@ -15,8 +15,8 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from sircplus.arrays import Array, Tensors
-from sircplus.backends.engine import Outputs
-from sircplus.backends.hardware import Hardware
+from sircplus.backends.base import Outputs
+from sircplus.backends.choice import open_backend
 from sircplus.errors import BundleError
 from sircplus.scores import Parameters
 from sircplus.statistics import Statistics
@@ -73,10 +73,10 @@ def main() -> int:
         "bank": BANK_SIZE,
     }.items():
         parser.add_argument(f"--{name}", type=int, default=size)
-    sizes, hardware, parameters = parser.parse_args(), Hardware.detect("cpu"), Parameters()
+    sizes, backend, parameters = parser.parse_args(), open_backend("cpu"), Parameters()
     population = Population(sizes.features, sizes.classes)
     statistics = population.statistics(sizes.bank)
-    validation = Scorer(statistics, parameters, hardware).table(
+    validation = Scorer(statistics, parameters, backend).table(
         population.draw(VALIDATION_ROWS)[0], PAPER_SECONDARIES
     )
     outputs, labels = population.draw(sizes.rows)
@@ -85,19 +85,19 @@ def main() -> int:
 
     with threadpool_limits(1, user_api="blas"):
         started = time.perf_counter()
-        comparison = Comparison(statistics, validation, parameters, parameters, hardware)
+        comparison = Comparison(statistics, validation, parameters, parameters, backend)
         confidences = comparison.confidences(outputs)
         scored = time.perf_counter()
         sweeps = {name: Sweep(values, correct, sets) for name, values in confidences.items()}
         sweeps[SERVED] = sweeps["sirc_plus_entropy"]
-        score_figures(sweeps, sets, ["ood"], Costs(0.5, 0.5), hardware.threads)
+        score_figures(sweeps, sets, ["ood"], Costs(0.5, 0.5), backend.threads)
         finished = time.perf_counter()
 
     unit = 1 if sys.platform == "darwin" else 1024
     gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
     print(
         f"{len(confidences)} scores for {sizes.rows:,} rows of {sizes.features:,} features, "
-        f"{sizes.classes:,} classes, a bank of {sizes.bank:,}, {hardware.threads} threads\n"
+        f"{sizes.classes:,} classes, a bank of {sizes.bank:,}, {backend.threads} threads\n"
         f"Scores:                     {scored - started:6.1f} s\n"
         f"Metrics and the bootstrap:  {finished - scored:6.1f} s\n"
         f"Peak memory, set-up included: {gigabytes:.2f} GB"

@@ -10,9 +10,9 @@ import numpy as np
 
 from benchmarks.serving import engine_ceiling
 from benchmarks.workspace import SIRCPLUS, Workspace, arguments, print_table
-from sircplus.backends.hardware import claim_process
 from sircplus.bundle.reading import Bundle
 from sircplus.images.files import walk_images
+from sircplus.process import claim_process
 from sircplus_calibration.execution.cache import FeatureCache
 from sircplus_calibration.execution.extraction import Extraction
 from sircplus_calibration.execution.workers import open_workers

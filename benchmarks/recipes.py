@@ -15,7 +15,7 @@ from benchmarks.fruit_model import train_fruit_model
 from benchmarks.other_detectors import fit_detectors
 from benchmarks.workspace import arguments, print_table
 from sircplus.arrays import Array
-from sircplus.backends.hardware import claim_process
+from sircplus.process import claim_process
 from sircplus.statistics import Statistics
 from sircplus_calibration.data.datasets import read_dataset, read_named_sets
 from sircplus_calibration.evaluation.bootstrap import resampled_counts
@@ -63,7 +63,7 @@ class Task:
         self._extraction = Extraction(
             inputs.preprocessing, workers, Journal(), FeatureCache(work / "features")
         )
-        self._hardware, self._folder = workers.hardware, folder
+        self._backend, self._folder = workers.backend, folder
         test, ood = read_dataset(folder / "test"), read_named_sets(folder / "ood")
         self._known = {
             name: self._run(paths) for name, paths in read_named_sets(folder / "outliers").items()
@@ -82,7 +82,7 @@ class Task:
         self._counts = np.vstack([np.ones(len(labels)), resampled_counts(self._sets, _DRAWS)])
 
     def baselines(self) -> Iterator[Run]:
-        scorer = Scorer(self._shared, self._parameters, self._hardware)
+        scorer = Scorer(self._shared, self._parameters, self._backend)
         tables = [
             scorer.table(rows.outputs, SINGLE_SCORES.values()) for rows in (self._val, self._judged)
         ]
@@ -143,7 +143,7 @@ class Task:
         statistics = Statistics(
             lambda g: (own if g in ("synthetic", "known") else self._shared).load(g)
         )
-        scorer = Scorer(statistics, self._parameters, self._hardware)
+        scorer = Scorer(statistics, self._parameters, self._backend)
         validation, judged, outliers = (
             scorer.table(rows.outputs, chooser.score_names)
             for rows in (self._val, self._judged, made)

@@ -18,10 +18,9 @@ from benchmarks.answer_quality import FIGURES, Served
 from benchmarks.contenders import Contender, Tuning, ours, tunings
 from benchmarks.load import Reply, closed_loop, per_second
 from benchmarks.workspace import Workspace, arguments, print_table
-from sircplus.backends.engine import Engine
-from sircplus.backends.hardware import Hardware, available_cores
+from sircplus.backends.choice import open_backend
 from sircplus.bundle.reading import Bundle, read_manifest
-from sircplus.parallel import threaded_map
+from sircplus.process import available_cores
 from sircplus_calibration.data.classes import Classes
 from sircplus_calibration.data.datasets import read_dataset, read_named_sets
 
@@ -112,17 +111,15 @@ def started(contenders: Sequence[Contender], image: bytes) -> Iterator[None]:
 
 def engine_ceiling(bundle: Path, precision: str, device: str, seconds: float = 4) -> float:
     """Images a second from the network alone, on pixels that are decoded already."""
-    opened, hardware = Bundle.open(bundle), Hardware.detect(device)
-    engine = Engine(opened.read(opened.manifest.stages[-1].variants[precision].graph), hardware)
+    opened, backend = Bundle.open(bundle), open_backend(device)
+    engine = backend.engine(opened.read(opened.manifest.stages[-1].variants[precision].graph))
     rates = []
-    for size in (1, hardware.batch_size):
+    for size in (1, backend.batch_size):
         batch = opened.tensors("probes.safetensors")["pixels"][:1].repeat(size, axis=0)
-        engine.run(batch, alone=False)
+        list(backend.map(engine.run, [batch]))
         started_at = time.perf_counter()
         turns = iter(lambda end=started_at + seconds / 2: time.perf_counter() < end, False)
-        runs = threaded_map(
-            lambda _, batch=batch: engine.run(batch, alone=False), turns, hardware.threads
-        )
+        runs = backend.map(lambda _, batch=batch: engine.run(batch), turns)
         rates.append(size * sum(1 for _ in runs) / (time.perf_counter() - started_at))
     return max(rates)
 

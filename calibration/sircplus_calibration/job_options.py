@@ -6,7 +6,7 @@ from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from sircplus.backends.hardware import DeviceChoice
+from sircplus.backends.choice import DeviceChoice
 from sircplus.classifier import PrecisionChoice
 from sircplus.errors import UsageError, describe
 from sircplus_calibration.execution.cache import default_folder

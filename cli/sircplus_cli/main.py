@@ -63,8 +63,8 @@ def _start(
 def _register(command: Callable[..., None], example: str) -> None:
     @functools.wraps(command)
     def run(**arguments: object) -> None:
-        from sircplus.backends.hardware import claim_process
         from sircplus.errors import SircplusError
+        from sircplus.process import claim_process
 
         claim_process()
         try:

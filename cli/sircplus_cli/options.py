@@ -5,7 +5,6 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-Device = Literal["auto", "cpu", "cuda"]
 Precision = Literal["auto", "fp32", "fp16", "int8"]
 
 
@@ -26,7 +25,7 @@ Out = Annotated[
     Path, option("The bundle to write. An earlier bundle there is replaced.", None, "BUNDLE")
 ]
 DeviceOption = Annotated[
-    Device, typer.Option(help="auto takes the GPU if there is one that works.")
+    str, typer.Option(help="auto takes a GPU if one works. Or cpu, cuda, cuda:N.", metavar="DEVICE")
 ]
 ServedPrecision = Annotated[
     Precision, typer.Option(help="auto takes the bundle's fastest variant that passes its probes.")

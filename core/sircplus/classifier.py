@@ -10,14 +10,15 @@ from typing import Literal, Self
 import numpy as np
 
 from sircplus.arrays import Array, Tensors
-from sircplus.backends.hardware import DeviceChoice, Hardware
-from sircplus.bundle.manifest import PROBES_FILE, ROWS_FILE, Precision
+from sircplus.backends.base import Backend, Precision
+from sircplus.backends.choice import DeviceChoice, open_backend
+from sircplus.bundle.manifest import PROBES_FILE, ROWS_FILE
 from sircplus.bundle.reading import Bundle
 from sircplus.bundle.stored_scores import Rows
 from sircplus.decision import exits_early, is_unfamiliar, lifted
 from sircplus.errors import BundleError, ImageError, InferenceError, NonFiniteError, SircplusError
 from sircplus.images.decoding import ImageSource, decode
-from sircplus.parallel import batched, threaded_map
+from sircplus.parallel import batched
 from sircplus.percentiles import Percentiles
 from sircplus.prediction import ClassProbability, Prediction, Reason
 from sircplus.stage import LoadedStage
@@ -30,10 +31,6 @@ Timer = Callable[[str, float], None]
 
 TOP_K = 5
 MAX_RECALL_SHIFT = 0.01
-_FASTEST_FIRST: dict[str, tuple[Precision, ...]] = {
-    "cpu": ("int8", "fp32"),
-    "cuda": ("fp16", "fp32"),
-}
 
 
 class SelectiveClassifier:
@@ -44,14 +41,14 @@ class SelectiveClassifier:
     print(answer.prediction.label if answer.accepted else answer.reason)
     """
 
-    def __init__(self, bundle: Bundle, precision: Precision, hardware: Hardware) -> None:
+    def __init__(self, bundle: Bundle, precision: Precision, backend: Backend) -> None:
         self.bundle = bundle
         self.manifest = bundle.manifest
         self.precision = precision
-        self.hardware = hardware
+        self.backend = backend
         self.point = self.manifest.operating_points[precision]
         self.stages = [
-            LoadedStage(bundle, variant, hardware) for variant in self.manifest.variants(self.point)
+            LoadedStage(bundle, variant, backend) for variant in self.manifest.variants(self.point)
         ]
         self.rows = Rows(**bundle.tensors(ROWS_FILE))
         self.percentiles = Percentiles(self.stages, self.rows, self.point)
@@ -68,14 +65,14 @@ class SelectiveClassifier:
         threads: int | None = None,
     ) -> Self:
         """Open a bundle with the fastest variant that passes its probes on this machine."""
-        return cls.from_bundle(Bundle.open(path), Hardware.detect(device, threads), precision)
+        return cls.from_bundle(Bundle.open(path), open_backend(device, threads), precision)
 
     @classmethod
     def from_bundle(
-        cls, bundle: Bundle, hardware: Hardware, precision: PrecisionChoice = "auto"
+        cls, bundle: Bundle, backend: Backend, precision: PrecisionChoice = "auto"
     ) -> Self:
         available = bundle.manifest.operating_points
-        wanted = _FASTEST_FIRST[hardware.device] if precision == "auto" else (precision,)
+        wanted = backend.precisions if precision == "auto" else (precision,)
         if precision != "auto" and precision not in available:
             raise BundleError(
                 f"The bundle has no {precision} variant, only {', '.join(available)}."
@@ -83,7 +80,7 @@ class SelectiveClassifier:
         failures: list[str] = []
         for candidate in (name for name in wanted if name in available):
             try:
-                classifier = cls(bundle, candidate, hardware)
+                classifier = cls(bundle, candidate, backend)
             except (BundleError, InferenceError) as error:
                 failures.append(f"{candidate}: {error}")
                 continue
@@ -91,7 +88,7 @@ class SelectiveClassifier:
                 logger.warning("Using %s, since a faster variant failed. %s", candidate, failure)
             return classifier
         raise BundleError(
-            f"No variant of the bundle passes its probes on this {hardware.device} device. "
+            f"No variant of the bundle passes its probes on this {backend.name} device. "
             f"{' '.join(failures)} Calibrate on this kind of hardware."
         )
 
@@ -104,13 +101,11 @@ class SelectiveClassifier:
 
     def predict_many(self, images: Iterable[ImageSource]) -> Iterator[Outcome]:
         """An answer or an error for each image, in order, on all cores and in bounded memory."""
-        batches = batched(images, self.hardware.batch_size)
-        for outcomes in threaded_map(
-            lambda batch: self.predict_batch(batch, alone=False), batches, self.hardware.threads
-        ):
+        batches = batched(images, self.backend.batch_size)
+        for outcomes in self.backend.map(self.predict_batch, batches):
             yield from outcomes
 
-    def predict_batch(self, images: Sequence[ImageSource], *, alone: bool = True) -> list[Outcome]:
+    def predict_batch(self, images: Sequence[ImageSource]) -> list[Outcome]:
         outcomes: dict[int, Outcome] = {}
         pixels: dict[int, Array] = {}
         for index, image in enumerate(images):
@@ -119,12 +114,12 @@ class SelectiveClassifier:
             except ImageError as error:
                 outcomes[index] = error
         if pixels:
-            answers = self.classify(np.stack(list(pixels.values())), alone=alone)
+            answers = self.classify(np.stack(list(pixels.values())))
             outcomes.update(zip(pixels, answers, strict=True))
         return [outcomes[index] for index in range(len(images))]
 
     def classify(
-        self, pixels: Array, *, alone: bool = True, timer: Timer = lambda step, seconds: None
+        self, pixels: Array, *, timer: Timer = lambda step, seconds: None
     ) -> list[Outcome]:
         """Answers for decoded images. Each stage sees only what the one before has passed on."""
         outcomes: dict[int, Outcome] = {}
@@ -134,7 +129,7 @@ class SelectiveClassifier:
             if not len(waiting) or (not last and self.point.exit_confidence is None):
                 continue
             started = time.perf_counter()
-            outputs = stage.engine.run(pixels[waiting], alone=alone)
+            outputs = stage.engine.run(pixels[waiting])
             inferred = time.perf_counter()
             columns = stage.score(outputs)
             answered = np.ones(len(waiting), bool)

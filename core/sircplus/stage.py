@@ -1,11 +1,11 @@
 """One network with its scores, loaded from a bundle."""
 
+from contextlib import nullcontext
+
 import numpy as np
 
 from sircplus.arrays import Array, Tensors
-from sircplus.backends.algebra import algebra_for
-from sircplus.backends.engine import Engine, Outputs
-from sircplus.backends.hardware import Hardware
+from sircplus.backends.base import Backend, Outputs
 from sircplus.bundle.manifest import Variant
 from sircplus.bundle.reading import Bundle
 from sircplus.bundle.stored_scores import StoredScores
@@ -16,14 +16,15 @@ _ROUNDING = 1e-5
 
 
 class LoadedStage:
-    def __init__(self, bundle: Bundle, variant: Variant, hardware: Hardware) -> None:
+    def __init__(self, bundle: Bundle, variant: Variant, backend: Backend) -> None:
         self.variant = variant
+        self._backend = backend
         self.stored = StoredScores.unpack(bundle.tensors(variant.scores))
         self.statistics = bundle.statistics(variant)
-        self._algebra = algebra_for(self.statistics, hardware)
+        self._algebra = backend.algebra(self.statistics)
         graph = bundle.read(variant.graph)
         try:
-            self.engine = Engine(graph, hardware)
+            self.engine = backend.engine(graph)
         except Exception as error:  # ONNX Runtime's errors share no base class
             raise BundleError(f"{variant.graph} does not load here: {error}") from error
 
@@ -45,10 +46,10 @@ class LoadedStage:
     def recall_shift(self, probes: Array, correct: Array, threshold: float | None) -> float:
         """How far validation recall would move if confidence shifted as it does on the probes."""
         # One at a time, since the memory that a batch needs stays with the session.
-        replayed = [
-            self.score(self.engine.run(probe[None], alone=index % 2 == 0))["confidence"][0]
-            for index, probe in enumerate(probes)
-        ]
+        replayed = []
+        for index, probe in enumerate(probes):
+            with self._backend.side_by_side() if index % 2 else nullcontext():
+                replayed.append(self.score(self.engine.run(probe[None]))["confidence"][0])
         expected = self.stored.probes["confidence"]
         shift = float(np.abs(replayed - expected).mean())
         if not np.isfinite(shift):

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from contextlib import suppress
 
-from sircplus.backends.hardware import Hardware
+from sircplus.backends.base import Backend
 from sircplus.bundle.manifest import MANIFEST_FILE
 from sircplus.bundle.reading import Bundle
 from sircplus.classifier import SelectiveClassifier
@@ -18,9 +18,9 @@ logger = logging.getLogger(__name__)
 class Deployment:
     """`classifier` is swapped in one assignment, so model, statistics and threshold go together."""
 
-    def __init__(self, settings: Settings, hardware: Hardware, metrics: Metrics) -> None:
+    def __init__(self, settings: Settings, backend: Backend, metrics: Metrics) -> None:
         self._settings = settings
-        self._hardware = hardware
+        self._backend = backend
         self._metrics = metrics
         self._requested = asyncio.Event()
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -70,7 +70,7 @@ class Deployment:
 
     def _load(self) -> SelectiveClassifier:
         bundle = Bundle.open(self._settings.bundle)
-        return SelectiveClassifier.from_bundle(bundle, self._hardware, self._settings.precision)
+        return SelectiveClassifier.from_bundle(bundle, self._backend, self._settings.precision)
 
     def _serve(self, classifier: SelectiveClassifier) -> None:
         self.classifier = classifier
@@ -79,9 +79,9 @@ class Deployment:
             "Loaded the bundle",
             extra={
                 "bundle_id": classifier.manifest.id,
-                "device": self._hardware.device,
+                "device": self._backend.name,
                 "precision": classifier.precision,
-                "threads": self._hardware.threads,
+                "threads": self._backend.threads,
             },
         )
 

@@ -94,14 +94,12 @@ class Metrics:
         return prometheus_client.generate_latest(registry)
 
     def serving(self, classifier: SelectiveClassifier) -> None:
-        manifest, hardware, point = classifier.manifest, classifier.hardware, classifier.point
+        manifest, backend, point = classifier.manifest, classifier.backend, classifier.point
         # Several workers cannot remove a series, so one that is out of date is set to zero.
         for series in self._served:
             series.set(0)
         model = manifest.stages[-1].model
-        self._served = [
-            self._info.labels(manifest.id, model, hardware.device, classifier.precision)
-        ]
+        self._served = [self._info.labels(manifest.id, model, backend.name, classifier.precision)]
         self._served[0].set(1)
         shares = _class_shares(classifier)
         for label, share in shares.items():
@@ -110,7 +108,7 @@ class Metrics:
             self._classes.labels(label)
         self._class_labels = set(shares)
         self._threshold.set(point.threshold)
-        self._gpu_missing.set(hardware.gpu_problem is not None)
+        self._gpu_missing.set(backend.gpu_problem is not None)
         for (rate, bound), gauge in self._expected.items():
             gauge.set(getattr(getattr(point.expected, rate), bound))
         rates = {"all": point.expected.rejection_rate, "unfamiliar": point.expected.unfamiliar_rate}

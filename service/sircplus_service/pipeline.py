@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 
-from sircplus.backends.hardware import Hardware
+from sircplus.backends.base import Backend
 from sircplus.classifier import Outcome, SelectiveClassifier
 from sircplus.errors import ImageTooLargeError, SircplusError
 from sircplus.images.decoding import decode
@@ -29,7 +29,7 @@ _STUCK_SECONDS = 120
 
 
 class Pipeline:
-    def __init__(self, settings: Settings, hardware: Hardware, metrics: Metrics) -> None:
+    def __init__(self, settings: Settings, backend: Backend, metrics: Metrics) -> None:
         self._settings = settings
         self._metrics = metrics
         self._thumbnails: list[_Admitted] = []
@@ -43,8 +43,8 @@ class Pipeline:
             f"Decodes fill the limit (max-decode-mb) of {settings.decode_bytes // MEGABYTE} MB.",
         )
         # One more than the cores, so that a few huge images do not hold up all the small ones.
-        self._decoders = ThreadPoolExecutor(hardware.threads + 1, thread_name_prefix="decode")
-        self.batcher = Batcher(hardware, metrics, load=lambda: self.queue.used)
+        self._decoders = ThreadPoolExecutor(backend.threads + 1, thread_name_prefix="decode")
+        self.batcher = Batcher(backend, metrics, load=lambda: self.queue.used)
         metrics.queue_capacity.set(settings.max_queue)
 
     @property

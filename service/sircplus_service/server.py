@@ -18,9 +18,10 @@ import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.config import STARTUP_FAILURE
 
-from sircplus.backends.hardware import Hardware, claim_process
+from sircplus.backends.choice import open_backend
 from sircplus.bundle.reading import Bundle
 from sircplus.errors import SircplusError, UsageError
+from sircplus.process import claim_process
 from sircplus_service.app import create_app
 from sircplus_service.connection import Connection
 from sircplus_service.logs import configure_logging
@@ -65,7 +66,7 @@ def _build(settings: Settings) -> ASGIApp:
     claim_process()
     asked_while_loading = threading.Event()
     _on_hangup(asked_while_loading.set)
-    service = Service(settings, Hardware.detect(settings.device, settings.worker_threads))
+    service = Service(settings, open_backend(settings.device, settings.worker_threads))
     _on_hangup(service.deployment.request_reload)
     if asked_while_loading.is_set():
         service.deployment.request_reload()

@@ -8,7 +8,7 @@ from contextlib import ExitStack, asynccontextmanager
 
 from starlette.requests import ClientDisconnect, Request
 
-from sircplus.backends.hardware import Hardware
+from sircplus.backends.base import Backend
 from sircplus.classifier import Outcome
 from sircplus.errors import SircplusError, UsageError
 from sircplus.images.decoding import format_of
@@ -37,13 +37,13 @@ _INLINE_BYTES = 256 * 1024
 
 
 class Service:
-    def __init__(self, settings: Settings, hardware: Hardware) -> None:
+    def __init__(self, settings: Settings, backend: Backend) -> None:
         self.settings = settings
         self.metrics = Metrics()
-        self.deployment = Deployment(settings, hardware, self.metrics)
+        self.deployment = Deployment(settings, backend, self.metrics)
         folder = settings.review_folder
         self._review = ReviewFolder(folder, settings, self.metrics) if folder else None
-        self.pipeline = Pipeline(settings, hardware, self.metrics)
+        self.pipeline = Pipeline(settings, backend, self.metrics)
         self._max_body = int(MEGABYTE * min(settings.max_body_mb, settings.max_upload_mb))
         self._upload_memory = Budget(
             int(MEGABYTE * settings.max_upload_mb),

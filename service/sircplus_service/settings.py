@@ -6,9 +6,10 @@ from typing import Annotated, Literal
 from pydantic import DirectoryPath, Field, SecretStr, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from sircplus.backends.hardware import DeviceChoice, available_cores
+from sircplus.backends.choice import DeviceChoice
 from sircplus.classifier import PrecisionChoice
 from sircplus.images.decoding import MAX_PIXELS
+from sircplus.process import available_cores
 
 MEGABYTE = 1 << 20
 

@@ -17,8 +17,7 @@ import torchvision
 from scipy.special import softmax
 from torch import nn
 
-from sircplus.backends.engine import Engine
-from sircplus.backends.hardware import Hardware
+from sircplus.backends.cpu import CpuBackend
 from sircplus.errors import UsageError
 from sircplus_calibration.graph.network import build_network
 from sircplus_calibration.graph.precision import in_precision
@@ -44,7 +43,7 @@ def imported(model, checkpoint=None, **options):
 
 
 def run(network, pixels=PIXELS):
-    return Engine(network.graph, Hardware()).run(pixels)
+    return CpuBackend().engine(network.graph).run(pixels)
 
 
 def body():
@@ -175,7 +174,7 @@ def test_a_faster_precision_stays_close(precision):
     network = imported(model, **PLAIN)
     graph = in_precision(network, precision, PIXELS)
     np.testing.assert_allclose(
-        Engine(graph, Hardware()).run(PIXELS).logits, run(network).logits, atol=0.01
+        CpuBackend().engine(graph).run(PIXELS).logits, run(network).logits, atol=0.01
     )
     weights = [
         onnx.numpy_helper.to_array(t) for t in onnx.load_from_string(graph).graph.initializer

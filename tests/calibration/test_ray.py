@@ -11,7 +11,7 @@ import pytest
 
 from sircplus.bundle.reading import Bundle
 from sircplus.errors import BundleError
-from sircplus_calibration import calibration, evaluate
+from sircplus_calibration import evaluate
 from sircplus_calibration.evaluation import job
 from sircplus_calibration.execution.workers import open_workers
 from sircplus_calibration.jobs.predict import predict_files
@@ -28,7 +28,7 @@ class KillsOneWorker:
     """Passes tasks on to the cluster, and midway kills a worker process that is running them."""
 
     def __init__(self, workers):
-        self.hardware, self._workers, self.killed = workers.hardware, workers, False
+        self.backend, self._workers, self.killed = workers.backend, workers, False
 
     def map(self, job, tasks):
         for number, result in enumerate(self._workers.map(job, tasks)):
@@ -58,7 +58,9 @@ def test_calibration_matches_one_process_though_a_worker_dies(
 ):
     alone = Bundle.open(calibrate_digits(precision="fp32", cache=None))
     workers = KillsOneWorker(cluster)
-    monkeypatch.setattr(calibration, "open_workers", lambda *_: nullcontext(workers))
+    monkeypatch.setattr(
+        "sircplus_calibration.jobs.calibrate.open_workers", lambda *_: nullcontext(workers)
+    )
     spread = Bundle.open(calibrate_digits(precision="fp32", cache=None))
     assert workers.killed
     assert spread.manifest.id == alone.manifest.id

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sircplus import SelectiveClassifier
-from sircplus.backends.hardware import Hardware
+from sircplus.backends.cpu import CpuBackend
 from sircplus.bundle.reading import Bundle, read_manifest
 from sircplus.errors import BundleError
 
@@ -46,7 +46,7 @@ def test_a_file_replaced_after_opening_is_not_used(copy):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda m: m.update(format_version=2, novelty=1), "newer.*Upgrade"),
+        (lambda m: m.update(format_version=99, novelty=1), "newer.*Upgrade"),
         (lambda m: m["operating_points"]["fp32"].update(threshold=-99.0), "retarget"),
         (lambda m: m["classes"].reverse(), "changed after"),
         (lambda m: m.pop("stages"), "stages"),
@@ -112,14 +112,14 @@ def with_shifted_probes(opened, precision, shift):
 def test_the_fastest_variant_that_passes_its_probes_is_served(calibrate_digits, caplog):
     opened = Bundle.open(calibrate_digits(precision="int8"))
     slight = with_shifted_probes(opened, "int8", 0.001)
-    assert SelectiveClassifier.from_bundle(slight, Hardware()).precision == "int8"
+    assert SelectiveClassifier.from_bundle(slight, CpuBackend()).precision == "int8"
 
     large = with_shifted_probes(opened, "int8", 1.0)
-    assert SelectiveClassifier.from_bundle(large, Hardware()).precision == "fp32"
+    assert SelectiveClassifier.from_bundle(large, CpuBackend()).precision == "fp32"
     assert "faster variant failed" in caplog.text
 
     with pytest.raises(BundleError, match=r"No variant .* passes its probes"):
-        SelectiveClassifier.from_bundle(with_shifted_probes(large, "fp32", -1.0), Hardware())
+        SelectiveClassifier.from_bundle(with_shifted_probes(large, "fp32", -1.0), CpuBackend())
 
 
 def test_it_holds_no_path_of_this_machine(calibrate_digits, digit_net, digits):

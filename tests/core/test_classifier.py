@@ -4,7 +4,7 @@ import torch
 from PIL import Image
 
 from sircplus import Prediction, SelectiveClassifier
-from sircplus.backends.engine import Outputs
+from sircplus.backends.base import Outputs
 from sircplus.errors import ImageError, NonFiniteError
 
 
@@ -93,7 +93,7 @@ def test_a_non_finite_output_is_an_error_for_that_image_only(
     engine = classifier.stages[0].engine
     run = engine.run
 
-    def overflow_first(pixels, alone):
+    def overflow_first(pixels):
         logits, features = run(pixels)
         features[0, 0] = value
         return Outputs(logits, features)

@@ -15,7 +15,7 @@ from sircplus_calibration import evaluate, retarget
 LATEST = Manifest.model_fields["format_version"].default
 
 
-@pytest.fixture(params=range(1, LATEST + 1))
+@pytest.fixture(params=range(1, LATEST))
 def release(request):
     return Path(__file__).parent / "released" / f"format-{request.param}"
 

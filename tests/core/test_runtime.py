@@ -7,14 +7,15 @@ import numpy as np
 import pytest
 
 from sircplus import SelectiveClassifier
-from sircplus.backends.hardware import Hardware
+from sircplus.backends.choice import open_backend
+from sircplus.backends.cpu import CpuBackend
 from sircplus.bundle.reading import Bundle
 from tests.support.scoring import Fitted
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def accelerated(request):
-    return Hardware.detect("cuda") if request.param == "cuda" else Hardware(accelerated=True)
+    return open_backend("cuda") if request.param == "cuda" else pytest.skip("needs CUDA")
 
 
 def clustered(rows, length, seed):
@@ -35,8 +36,8 @@ def test_both_backends_match_brute_force(accelerated, rows, length):
     origin = -np.linalg.pinv(weight) @ np.ones(40)
     outside = np.linalg.svd(train - origin, full_matrices=False)[2][length // 2 :]
     residuals = np.linalg.norm((query - origin) @ outside.T, axis=1)
-    for hardware in (Hardware(), accelerated):
-        batch = fitted.batch(query, hardware, neighbours=5)
+    for backend in (CpuBackend(), accelerated):
+        batch = fitted.batch(query, backend, neighbours=5)
         np.testing.assert_allclose(batch["knn"], -distances, atol=1e-4)
         np.testing.assert_allclose(batch["residual"], -residuals, rtol=1e-4)
 
@@ -56,7 +57,7 @@ def test_padded_batches_give_the_same_answers(accelerated, bundle, digits):
 def test_a_gpu_calibrates_and_serves_fp16(calibrate_digits, digits):
     bundle = calibrate_digits(precision="fp16", device="cuda")
     classifier = SelectiveClassifier.load(bundle, device="cuda")
-    assert (classifier.hardware.device, classifier.precision) == ("cuda", "fp16")
+    assert (classifier.backend.name, classifier.precision) == ("cuda", "fp16")
     assert classifier.predict(digits / "samples/clean/digit-0.png").prediction.label == "0"
 
 

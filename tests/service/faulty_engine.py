@@ -10,7 +10,7 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-from sircplus.backends.engine import Engine
+from sircplus.backends.base import Engine
 from sircplus_cli.main import main
 from sircplus_service import pipeline
 
@@ -23,14 +23,14 @@ def wait_while(name):
         time.sleep(0.005)
 
 
-def run(self, pixels, **options):
+def run(self, pixels):
     with (FAULTS / "batches").open("a") as record:
         print(len(pixels), file=record)
     wait_while("hold")
     poisoned = (FAULTS / "poison").exists() and any(not image.any() for image in pixels)
     if poisoned or (FAULTS / "fail").exists():
         raise RuntimeError("injected fault")
-    return real_run(self, pixels, **options)
+    return real_run(self, pixels)
 
 
 def decode(data, preprocessing, *, reserve, **options):

@@ -35,7 +35,7 @@ def test_every_wanted_image_gets_its_own_answer_with_no_later_one_to_wake_a_lane
     def job(path, wanted):
         return Job(classifier, pixels[path], lambda: wanted, lambda a: delivered.put((path, a)))
 
-    with closing(Batcher(classifier.hardware, Metrics(), wide_or_not)) as batcher:
+    with closing(Batcher(classifier.backend, Metrics(), wide_or_not)) as batcher:
         for _ in range(60):
             due = []
             for _ in range(chance.randint(1, 3)):
@@ -58,6 +58,6 @@ def test_one_group_puts_every_lane_to_work(classifier, pixels, accepted, monkeyp
         return classify(*arguments, **options)
 
     monkeypatch.setattr(classifier, "classify", classify_together)
-    with closing(Batcher(classifier.hardware, Metrics(), lambda: LANES)) as batcher:
+    with closing(Batcher(classifier.backend, Metrics(), lambda: LANES)) as batcher:
         batcher.submit([Job(classifier, pixels[accepted], lambda: True, lambda _: None)] * LANES)
         together.wait()

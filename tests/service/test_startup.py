@@ -49,7 +49,7 @@ def settings_from(monkeypatch):
     """The settings that the command would serve with."""
     served = []
     monkeypatch.setattr(service_server, "serve", served.append)
-    monkeypatch.setattr("sircplus.backends.hardware.claim_process", lambda: None)
+    monkeypatch.setattr("sircplus.process.claim_process", lambda: None)
     monkeypatch.setattr("logging.basicConfig", lambda **_: None)
 
     def run(*arguments, **variables):

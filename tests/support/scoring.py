@@ -1,7 +1,6 @@
 import numpy as np
 
-from sircplus.backends.algebra import algebra_for
-from sircplus.backends.hardware import Hardware
+from sircplus.backends.cpu import CpuBackend
 from sircplus.scores import Batch, Parameters
 from sircplus_calibration.fitting.statistics import Examples, StatisticsFit
 from sircplus_calibration.fitting.sums import TrainingSums
@@ -24,8 +23,8 @@ class Fitted:
     def logits(self, features):
         return np.float32(features) @ self.weight.T + self.bias
 
-    def batch(self, features, hardware=None, **parameters):
-        algebra = algebra_for(self.statistics, hardware or Hardware())
+    def batch(self, features, backend=None, **parameters):
+        algebra = (backend or CpuBackend()).algebra(self.statistics)
         outputs = self.logits(features), np.float32(features)
         return Batch(*outputs, self.statistics, algebra, Parameters(**parameters))
 

@@ -3,8 +3,7 @@
 import numpy as np
 
 from sircplus.arrays import Array, Tensors
-from sircplus.backends.engine import Outputs
-from sircplus.backends.hardware import Hardware
+from sircplus.backends.base import Backend, Outputs
 from sircplus.errors import BundleError
 from sircplus.scores import SCORES, Parameters
 from sircplus.scores.recipe import ScoreTable
@@ -23,13 +22,13 @@ class Comparison:
         validation: Tensors,
         fitted: Parameters,
         parameters: Parameters,
-        hardware: Hardware,
+        backend: Backend,
     ) -> None:
         self.skipped: dict[str, str] = {}
-        self._scorer = Scorer(statistics, parameters, hardware)
+        self._scorer = Scorer(statistics, parameters, backend)
         # μ and σ hold only for the k that they were fitted with, so the pairings keep that k.
         same_k = parameters.neighbours == fitted.neighbours
-        self._fitted_scorer = None if same_k else Scorer(statistics, fitted, hardware)
+        self._fitted_scorer = None if same_k else Scorer(statistics, fitted, backend)
         self._recipes = {
             name: fit_combination(combination, validation, parameters)
             for name, combination in PAPER_COMBINATIONS.items()

@@ -44,13 +44,13 @@ def summarize(
     if limit is not None:
         gate = Gate(limit=limit, risk=risk, passed=risk is not None and risk <= limit)
     with journal.step("Computing the metrics"):
-        threads = classifier.hardware.threads
+        threads = classifier.backend.threads
         scores = score_figures(measured.sweeps, answers.sets, ood_names, costs, threads)
     return Evaluation(
         bundle_id=manifest.id,
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         precision=classifier.precision,
-        device=classifier.hardware.device,
+        device=classifier.backend.name,
         served_score=str(classifier.stages[-1].variant.recipe),
         target=manifest.target,
         alpha=costs.alpha,

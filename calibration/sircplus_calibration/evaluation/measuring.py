@@ -7,7 +7,7 @@ from functools import reduce
 import numpy as np
 
 from sircplus.arrays import Array, Tensors
-from sircplus.backends.engine import Outputs
+from sircplus.backends.base import Outputs
 from sircplus.classifier import SelectiveClassifier
 from sircplus.errors import NonFiniteError
 from sircplus.parallel import batched, threaded_map
@@ -48,10 +48,10 @@ class Measurer:
         self._classifier, self._extraction, self._odin = classifier, extraction, odin
         self._last = last = classifier.stages[-1]
         self._cascade = classifier.point.exit_confidence is not None
-        fitted, hardware = last.variant.recipe.parameters, classifier.hardware
+        fitted, backend = last.variant.recipe.parameters, classifier.backend
         validation = ScoreTable(last.stored.validation).rows(~classifier.rows.reserved)
-        self._comparison = Comparison(last.statistics, validation, fitted, parameters, hardware)
-        self._as_served = Scorer(last.statistics, fitted, hardware)
+        self._comparison = Comparison(last.statistics, validation, fitted, parameters, backend)
+        self._as_served = Scorer(last.statistics, fitted, backend)
 
     def measure(self, sets: Sequence[ImageSet]) -> Measured:
         by_set = [self._measure_set(number, images) for number, images in enumerate(sets)]
@@ -99,7 +99,7 @@ class Measurer:
             return columns
 
         starts = range(0, len(block), _ROWS_PER_BATCH)
-        columns = join_tables(list(threaded_map(score, starts, self._classifier.hardware.threads)))
+        columns = join_tables(list(threaded_map(score, starts, self._classifier.backend.threads)))
         columns.update(position=block.positions, digest=block.digests, predicted=block.predicted)
         return columns
 
@@ -121,7 +121,7 @@ class Measurer:
     ) -> Array:
         preprocessing, parts = self._extraction.preprocessing, []
         with self._extraction.journal.step(f"ODIN on {images.name!r}", len(positions)) as advance:
-            for batch in batched(positions.tolist(), self._classifier.hardware.batch_size):
+            for batch in batched(positions.tolist(), self._classifier.backend.batch_size):
                 parts.append(odin(np.stack([images.pixels(i, preprocessing) for i in batch])))
                 advance(len(batch))
         return np.concatenate(parts)

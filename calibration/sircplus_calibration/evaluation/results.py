@@ -2,7 +2,8 @@
 
 from pydantic import BaseModel, ConfigDict
 
-from sircplus.bundle.manifest import Precision, Rate, Target
+from sircplus.backends.base import Precision
+from sircplus.bundle.manifest import Rate, Target
 from sircplus.scores import Parameters
 
 SERVED = "served"

@@ -13,8 +13,7 @@ from typing import Self
 import numpy as np
 
 from sircplus.arrays import Array, Tensors
-from sircplus.backends.engine import Engine, Outputs
-from sircplus.backends.hardware import Hardware
+from sircplus.backends.base import Backend, Engine, Outputs
 from sircplus.backends.onnx_runtime import ort
 from sircplus.errors import ImageError, UsageError
 from sircplus.images.decoding import decode
@@ -62,10 +61,10 @@ def pixel_digest(pixels: Array) -> int:
     return int.from_bytes(hashlib.sha256(pixels.tobytes()).digest()[:8], "little", signed=True)
 
 
-def run_pixels(engine: Engine, pixels: Sequence[Array] | Array, hardware: Hardware) -> Features:
+def run_pixels(engine: Engine, pixels: Sequence[Array] | Array, backend: Backend) -> Features:
     """On the calling thread alone."""
-    batches = batched(pixels, hardware.batch_size)
-    outputs = [engine.run(np.stack(batch), alone=False) for batch in batches]
+    batches = batched(pixels, backend.batch_size)
+    outputs = [engine.run(np.stack(batch)) for batch in batches]
     logits, features = (np.concatenate(arrays) for arrays in zip(*outputs, strict=True))
     digests = np.array(list(map(pixel_digest, pixels)), np.int64)
     return Features(np.arange(len(pixels)), digests, logits, features)
@@ -79,13 +78,13 @@ class _ExtractionJob:
     preprocessing: Preprocessing
     cache: FeatureCache | None
 
-    def __call__(self, hardware: Hardware) -> Callable[[list[Path]], Tensors]:
-        engine = Engine(self.graph, hardware)
+    def __call__(self, backend: Backend) -> Callable[[list[Path]], Tensors]:
+        engine = backend.engine(self.graph)
         setting = " ".join(
             [
                 hashlib.sha256(self.graph).hexdigest(),
                 self.preprocessing.model_dump_json(),
-                hardware.device,
+                backend.name,
                 ort.__version__,
                 *map(version, ("sircplus", "pillow", "pillow-heif")),
             ]
@@ -93,16 +92,16 @@ class _ExtractionJob:
 
         def extract(paths: list[Path]) -> Tensors:
             if self.cache is None:
-                return self._compute(paths, engine, hardware)
+                return self._compute(paths, engine, backend)
             key = self.cache.key(setting, paths)
             if (tensors := self.cache.get(key)) is None:
-                tensors = self._compute(paths, engine, hardware)
+                tensors = self._compute(paths, engine, backend)
                 self.cache.put(key, tensors)
             return tensors
 
         return extract
 
-    def _compute(self, paths: list[Path], engine: Engine, hardware: Hardware) -> Tensors:
+    def _compute(self, paths: list[Path], engine: Engine, backend: Backend) -> Tensors:
         pixels, failures, tensors = {}, {}, {}
         for position, path in enumerate(paths):
             try:
@@ -110,7 +109,7 @@ class _ExtractionJob:
             except ImageError as error:
                 failures[position] = str(error)
         if pixels:
-            rows = run_pixels(engine, list(pixels.values()), hardware)
+            rows = run_pixels(engine, list(pixels.values()), backend)
             rows.positions[:] = list(pixels)
             finite = rows.outputs.finite
             failures |= dict.fromkeys(rows.positions[~finite].tolist(), _NOT_FINITE)
@@ -157,13 +156,12 @@ class Extraction:
 
     def of_pixels(self, graph: bytes, pixels: Array, description: str) -> Features:
         """For the few images that exist only in memory. They run on this machine."""
-        hardware = self.workers.hardware
-        engine, parts = Engine(graph, hardware), []
+        backend = self.workers.backend
+        engine, parts = backend.engine(graph), []
         with self.journal.step(description, len(pixels)) as advance:
-            for part in threaded_map(
-                lambda batch: run_pixels(engine, batch, hardware),
-                batched(pixels, hardware.batch_size),
-                hardware.threads,
+            for part in backend.map(
+                lambda batch: run_pixels(engine, batch, backend),
+                batched(pixels, backend.batch_size),
             ):
                 parts.append(part)
                 advance(len(part))
@@ -173,7 +171,7 @@ class Extraction:
 
     def pixels(self, paths: Sequence[Path]) -> Array:
         """Decoded images, of files that are known to be readable."""
-        threads = self.workers.hardware.threads
+        threads = self.workers.backend.threads
         return np.stack(list(threaded_map(lambda p: decode(p, self.preprocessing), paths, threads)))
 
     def _report(self, path: Path, cause: str) -> None:

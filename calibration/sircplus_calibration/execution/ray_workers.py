@@ -11,9 +11,11 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from sircplus.backends.hardware import DeviceChoice, Hardware, available_cores, claim_process
+from sircplus.backends.base import Backend
+from sircplus.backends.choice import DeviceChoice, open_backend
 from sircplus.errors import SircplusError, UsageError
 from sircplus.parallel import in_order
+from sircplus.process import available_cores, claim_process
 from sircplus_calibration.execution.workers import Job, Result
 
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"  # read when Ray is imported, as is the next
@@ -32,9 +34,9 @@ _loaded: dict[str, Callable[[list[Path]], Any]] = {}
 
 @dataclass(frozen=True)
 class RayWorkers:
-    """`hardware` is the driver's; `device` is the workers'."""
+    """`backend` is the driver's; `device` is the workers'."""
 
-    hardware: Hardware
+    backend: Backend
     device: DeviceChoice
     slots: int
 
@@ -78,7 +80,7 @@ def connect(address: str, device: DeviceChoice) -> Iterator[RayWorkers]:
         on_gpus = gpus > 0 and device != "cpu"
         slots = max(1, gpus * _TASKS_PER_GPU if on_gpus else cpus)
         yield RayWorkers(
-            Hardware.detect("auto" if on_gpus else "cpu"), "cuda" if on_gpus else "cpu", slots
+            open_backend("auto" if on_gpus else "cpu"), "cuda" if on_gpus else "cpu", slots
         )
     finally:
         ray.shutdown()
@@ -100,5 +102,5 @@ def _run_task(key: str, stored: list[Any], device: DeviceChoice, paths: list[Pat
     if key not in _loaded:
         _loaded.clear()
         claim_process()
-        _loaded[key] = ray.get(stored[0])(Hardware.detect(device, threads=1))
+        _loaded[key] = ray.get(stored[0])(open_backend(device, threads=1))
     return _loaded[key](paths)

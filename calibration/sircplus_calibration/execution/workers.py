@@ -6,23 +6,23 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, TypeVar
 
-from sircplus.backends.hardware import DeviceChoice, Hardware
+from sircplus.backends.base import Backend
+from sircplus.backends.choice import DeviceChoice, open_backend
 from sircplus.errors import needs_extra
-from sircplus.parallel import threaded_map
 
 Result = TypeVar("Result")
 
-# Given the hardware, a job loads its model and returns the function that handles some files.
+# Given the backend, a job loads its model and returns the function that handles some files.
 # Jobs are picklable, and give the same result for the same files wherever they run.
-Job = Callable[[Hardware], Callable[[list[Path]], Result]]
+Job = Callable[[Backend], Callable[[list[Path]], Result]]
 
 FILES_PER_TASK = 32
 
 
 class Workers(Protocol):
     @property
-    def hardware(self) -> Hardware:
-        """This process's own hardware."""
+    def backend(self) -> Backend:
+        """This process's own backend."""
 
     def map(self, job: Job[Result], tasks: Iterable[list[Path]]) -> Iterator[Result]:
         """One result for each task, in order, with a bounded number under way."""
@@ -30,10 +30,10 @@ class Workers(Protocol):
 
 @dataclass(frozen=True)
 class LocalWorkers:
-    hardware: Hardware
+    backend: Backend
 
     def map(self, job: Job[Result], tasks: Iterable[list[Path]]) -> Iterator[Result]:
-        return threaded_map(job(self.hardware), tasks, self.hardware.threads)
+        return self.backend.map(job(self.backend), tasks)
 
 
 @contextmanager
@@ -41,7 +41,7 @@ def open_workers(
     device: DeviceChoice = "auto", ray_address: str | None = None
 ) -> Iterator[Workers]:
     if ray_address is None:
-        yield LocalWorkers(Hardware.detect(device))
+        yield LocalWorkers(open_backend(device))
         return
     with needs_extra("ray", "--ray-address"):
         from sircplus_calibration.execution.ray_workers import connect

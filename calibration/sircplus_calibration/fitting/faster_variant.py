@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from sircplus.bundle.manifest import Precision, Target
+from sircplus.backends.base import Precision
+from sircplus.bundle.manifest import Target
 from sircplus.decision import decide
 from sircplus.errors import UsageError
 from sircplus_calibration.fitting.operating_point import fit_operating_point
@@ -38,7 +39,7 @@ class FasterVariants:
             return None if choice == "fp32" else choice
         if len(self.fitter.inputs.main.graph) < _SMALLEST_GRAPH_BYTES:
             return None
-        return "fp16" if self.fitter.extraction.workers.hardware.device == "cuda" else "int8"
+        return self.fitter.extraction.workers.backend.precisions[0]
 
     def time(self, fitted: FittedVariant) -> None:
         self.milliseconds[fitted.variant.graph] = self._time(fitted.graph)
@@ -102,8 +103,8 @@ class FasterVariants:
         return float(np.mean(decisions.accepted & (decisions.predicted != truth)))
 
     def _time(self, graph: bytes) -> float:
-        hardware = self.fitter.extraction.workers.hardware
-        return milliseconds_per_image(graph, self.fitter.probes, hardware)
+        backend = self.fitter.extraction.workers.backend
+        return milliseconds_per_image(graph, self.fitter.probes, backend)
 
 
 def _check_loss(finding: str, loss: float, limit: float) -> None:

@@ -7,7 +7,8 @@ import numpy as np
 from scipy.stats import binomtest
 
 from sircplus.arrays import Array
-from sircplus.bundle.manifest import Expected, OperatingPoint, Precision, Rate, Target, Variant
+from sircplus.backends.base import Precision
+from sircplus.bundle.manifest import Expected, OperatingPoint, Rate, Target, Variant
 from sircplus.bundle.reading import Bundle
 from sircplus.bundle.stored_scores import Rows, StoredScores
 from sircplus.decision import decide, exits_early, is_unfamiliar

@@ -7,7 +7,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from sircplus.arrays import Array, Tensors
-from sircplus.backends.hardware import Hardware
+from sircplus.backends.base import Backend
 from sircplus.scores import Parameters
 from sircplus.scores.recipe import ScoreTable
 from sircplus_calibration.execution.extraction import Features
@@ -35,7 +35,7 @@ class Reference:
     split: Split
     examples: Examples
     bank_size: int
-    hardware: Hardware
+    backend: Backend
 
     def fit(self, training: Iterable[LabelledRows]) -> dict[str, Tensors]:
         """Every group of statistics, as it will be served."""
@@ -47,7 +47,7 @@ class Reference:
             self.folds[stand_ins] = np.arange(stand_ins.sum()) % FOLDS
             sums = self._sum_stand_ins(without=NO_FOLD)
         self._whole = StatisticsFit(sums, self.head, self.examples)
-        with threadpool_limits(self.hardware.threads, user_api="blas"):
+        with threadpool_limits(self.backend.threads, user_api="blas"):
             return {group: self._whole.statistics.load(group) for group in self._whole.groups}
 
     def score(
@@ -60,7 +60,7 @@ class Reference:
             fit = self._whole
             if fold != NO_FOLD:
                 fit = StatisticsFit(self._sum_stand_ins(without=fold), self.head, self.examples)
-            scorer = Scorer(fit.statistics, parameters, self.hardware)
+            scorer = Scorer(fit.statistics, parameters, self.backend)
             for (rows, _), own_folds, own_parts in zip(sets, folds, parts, strict=True):
                 if (chosen := own_folds == fold).any():
                     outputs = (rows if chosen.all() else rows.rows(chosen)).outputs

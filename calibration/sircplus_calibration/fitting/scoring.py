@@ -5,9 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from sircplus.arrays import Tensors
-from sircplus.backends.algebra import algebra_for
-from sircplus.backends.engine import Outputs
-from sircplus.backends.hardware import Hardware
+from sircplus.backends.base import Backend, Outputs
 from sircplus.parallel import threaded_map
 from sircplus.scores import SCORES, Batch, Parameters
 from sircplus.scores.outlier_scores import kind_similarities
@@ -20,11 +18,11 @@ _ROWS_PER_BATCH = 512
 
 
 class Scorer:
-    def __init__(self, statistics: Statistics, parameters: Parameters, hardware: Hardware) -> None:
+    def __init__(self, statistics: Statistics, parameters: Parameters, backend: Backend) -> None:
         self._statistics = statistics
         self._parameters = parameters
-        self._algebra = algebra_for(statistics, hardware)
-        self._threads = hardware.threads
+        self._algebra = backend.algebra(statistics)
+        self._threads = backend.threads
 
     def table(self, outputs: Outputs, names: Iterable[str]) -> ScoreTable:
         """The named scores, the log gap of each bounded one, and `predicted`."""

@@ -8,7 +8,8 @@ import numpy as np
 import scipy.linalg
 
 from sircplus.arrays import Array, Tensors, embed, unit_rows
-from sircplus.backends.algebra import SHORTLIST, FaissAlgebra
+from sircplus.backends.base import SHORTLIST
+from sircplus.backends.faiss_algebra import FaissAlgebra
 from sircplus.scores.feature_scores import REACT_QUANTILE
 from sircplus.statistics import Statistics
 from sircplus_calibration.fitting.sums import TrainingSums

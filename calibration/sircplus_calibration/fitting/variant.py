@@ -8,7 +8,8 @@ import numpy as np
 import safetensors.numpy
 
 from sircplus.arrays import Array, Tensors
-from sircplus.bundle.manifest import Precision, Variant
+from sircplus.backends.base import Precision
+from sircplus.bundle.manifest import Variant
 from sircplus.bundle.stored_scores import Rows, StoredScores
 from sircplus.errors import UsageError
 from sircplus.scores import Parameters
@@ -91,9 +92,9 @@ class VariantFitter:
         role = "fast" if network is self.inputs.fast else "main"
         title = f"{network.name}, {precision}"
         rows, examples = self._run_extra_images(graph, title)
-        hardware = self.extraction.workers.hardware
+        backend = self.extraction.workers.backend
         reference = Reference(
-            network.head, validation, self.split, examples, self.options.bank_size, hardware
+            network.head, validation, self.split, examples, self.options.bank_size, backend
         )
         groups = reference.fit(self._training_rows(graph, title))
         bank_rows = len(groups["bank"]["rows"])

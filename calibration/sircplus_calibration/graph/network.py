@@ -9,8 +9,8 @@ from onnx import TensorProto, helper, numpy_helper
 from scipy.special import expit, log_softmax, softmax
 
 from sircplus.arrays import Array, Tensors
-from sircplus.backends.engine import FEATURES, LOGITS, PIXELS, Engine
-from sircplus.backends.hardware import Hardware
+from sircplus.backends.base import FEATURES, LOGITS, PIXELS
+from sircplus.backends.cpu import CpuBackend
 from sircplus.errors import UsageError
 from sircplus.images.preprocessing import Preprocessing
 from sircplus_calibration.graph.cleanup import cleaned
@@ -176,7 +176,7 @@ def _check(
     if not np.isfinite(original).all():
         raise UsageError("The model's output is NaN or infinite. Check its weights and --std.")
     try:
-        logits, features = Engine(graph.SerializeToString(), Hardware()).run(pixels)
+        logits, features = CpuBackend().engine(graph.SerializeToString()).run(pixels)
     except Exception as error:
         raise UsageError(
             "The graph is tied to one batch size. Pass the PyTorch model itself, or export it "

@@ -12,14 +12,13 @@ import numpy as np
 import onnx
 
 from sircplus.arrays import Array
-from sircplus.backends.engine import PIXELS, Engine
-from sircplus.backends.hardware import Hardware
-from sircplus.bundle.manifest import Precision
+from sircplus.backends.base import PIXELS, Backend, Demand, Precision
 from sircplus.parallel import batched
 from sircplus_calibration.graph.network import Network
 from sircplus_calibration.graph.weight_rounding import round_convolutions
 
 _QUANTIZED = ["Conv", "Gemm", "MatMul", "Add", "Relu", "Clip", "MaxPool", "AveragePool", "Concat"]
+_BUSY = Demand(waiting=1, admitted=1, busy_lanes=1, seconds_per_image=1)
 _MEAN_IMAGES = 32
 # A range is the mean of the extremes in groups of this many images. The extremes over all of them
 # would spend most of the 256 levels on values that hardly occur.
@@ -33,14 +32,15 @@ def in_precision(network: Network, precision: Precision, samples: Array) -> byte
         return _int8(network, samples) if precision == "int8" else _fp16(network)
 
 
-def milliseconds_per_image(graph: bytes, pixels: Array, hardware: Hardware) -> float:
-    """The network alone, at its best of a few runs: on one core, or a full batch on a GPU."""
-    engine = Engine(graph, hardware)
-    batch = pixels[:1].repeat(hardware.batch_size if hardware.accelerated else 1, axis=0)
+def milliseconds_per_image(graph: bytes, pixels: Array, backend: Backend) -> float:
+    """The network alone, at its best of a few runs, in the batches of a busy service."""
+    engine = backend.engine(graph)
+    batch = pixels[:1].repeat(backend.turn(_BUSY).images, axis=0)
     seconds = []
     for _ in range(8):
         started = time.perf_counter()
-        engine.run(batch, alone=False)
+        with backend.side_by_side():
+            engine.run(batch)
         seconds.append(time.perf_counter() - started)
     return 1000 * min(seconds) / len(batch)
 

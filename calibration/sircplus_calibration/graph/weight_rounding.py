@@ -12,7 +12,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from sircplus.arrays import Array, Tensors
-from sircplus.backends.engine import PIXELS
+from sircplus.backends.base import PIXELS
 from sircplus.backends.onnx_runtime import open_session
 
 # ONNX Runtime's grid with `reduce_range`, so that it rounds these weights no further.

@@ -8,13 +8,13 @@ from typing import Any
 import safetensors.numpy
 from threadpoolctl import threadpool_limits
 
+from sircplus.backends.base import Precision
 from sircplus.backends.onnx_runtime import ort
 from sircplus.bundle.manifest import (
     PROBES_FILE,
     ROWS_FILE,
     Counts,
     Manifest,
-    Precision,
     Provenance,
     Stage,
     Target,
@@ -173,7 +173,7 @@ def _assemble(lineups: Lineups, faster: FasterVariants, tried: int) -> Bundle:
             created=datetime.now(UTC).isoformat(timespec="seconds"),
             libraries={name: version(name) for name in libraries}
             | {"onnxruntime": ort.__version__},
-            device=fitter.extraction.workers.hardware.device,
+            device=fitter.extraction.workers.backend.name,
             milliseconds_per_image={
                 graph: round(time, 3)
                 for graph, time in faster.milliseconds.items()

@@ -7,8 +7,7 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from sircplus.arrays import Array
-from sircplus.backends.engine import Engine
-from sircplus.backends.hardware import Hardware
+from sircplus.backends.base import Backend
 from sircplus.bundle.manifest import PROBES_FILE
 from sircplus.bundle.reading import Bundle
 from sircplus.classifier import SelectiveClassifier
@@ -51,8 +50,8 @@ def evaluate(bundle: PathLike, **options: Any) -> Evaluation:
 
     cache = FeatureCache(settings.cache) if settings.cache else None
     with open_workers(settings.device, settings.ray_address) as workers:
-        classifier = SelectiveClassifier.from_bundle(opened, workers.hardware, settings.precision)
-        odin = None if settings.model is None else _load_odin(opened, settings, workers.hardware)
+        classifier = SelectiveClassifier.from_bundle(opened, workers.backend, settings.precision)
+        odin = None if settings.model is None else _load_odin(opened, settings, workers.backend)
         parameters = settings.parameters(classifier.stages[-1].variant.recipe.parameters)
         extraction = Extraction(preprocessing, workers, journal, cache, settings.max_unreadable)
         with threadpool_limits(1, user_api="blas"):  # the work is spread over threads already
@@ -77,7 +76,7 @@ def evaluate(bundle: PathLike, **options: Any) -> Evaluation:
     return evaluation
 
 
-def _load_odin(bundle: Bundle, settings: Options, hardware: Hardware) -> Callable[[Array], Array]:
+def _load_odin(bundle: Bundle, settings: Options, backend: Backend) -> Callable[[Array], Array]:
     from sircplus_calibration.sources.loading import load_source
 
     manifest = bundle.manifest
@@ -89,8 +88,8 @@ def _load_odin(bundle: Bundle, settings: Options, hardware: Hardware) -> Callabl
     source = load_source(settings.model, settings.checkpoint, manifest.preprocessing.size)
     assert isinstance(source, TorchSource)
     step = (settings.odin_temperature, settings.odin_epsilon)
-    odin = Odin(source.module, manifest.preprocessing, *step, hardware.device)
+    odin = Odin(source.module, manifest.preprocessing, *step, backend.name)
     probes = bundle.tensors(PROBES_FILE)["pixels"][:_PROBES_TO_MATCH]
-    exact = Engine(bundle.read(manifest.stages[-1].variants["fp32"].graph), hardware)
+    exact = backend.engine(bundle.read(manifest.stages[-1].variants["fp32"].graph))
     odin.match(probes, exact.run(probes).logits)
     return odin.confidence

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import tee
 from pathlib import Path
 
-from sircplus.backends.hardware import Hardware
+from sircplus.backends.base import Backend
 from sircplus.bundle.reading import Bundle
 from sircplus.classifier import Outcome, PrecisionChoice, SelectiveClassifier
 from sircplus.errors import UsageError
@@ -19,12 +19,12 @@ class _PredictionJob:
     bundle: Bundle
     precision: PrecisionChoice
 
-    def __call__(self, hardware: Hardware) -> Callable[[list[Path]], list[Outcome]]:
-        classifier = SelectiveClassifier.from_bundle(self.bundle, hardware, self.precision)
+    def __call__(self, backend: Backend) -> Callable[[list[Path]], list[Outcome]]:
+        classifier = SelectiveClassifier.from_bundle(self.bundle, backend, self.precision)
         return lambda paths: [
             outcome
-            for batch in batched(paths, hardware.batch_size)
-            for outcome in classifier.predict_batch(batch, alone=False)
+            for batch in batched(paths, backend.batch_size)
+            for outcome in classifier.predict_batch(batch)
         ]
 
 

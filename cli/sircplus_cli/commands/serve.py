@@ -24,7 +24,12 @@ def serve(
     host: Annotated[str | None, option("Default: 127.0.0.1, this machine only.")] = None,
     port: Annotated[int | None, option("Default: 8080.")] = None,
     device: Annotated[
-        options.Device | None, option("cuda fails unless a GPU works. Default: auto.")
+        str | None,
+        option(
+            "cpu, or cuda or cuda:N, which fail unless a GPU works. Default: auto.",
+            None,
+            "DEVICE",
+        ),
     ] = None,
     precision: Annotated[
         options.Precision | None, option("Default: auto, the fastest that passes its probes.")

@@ -1,4 +1,4 @@
-"""Running graphs and linear algebra on the CPU or a GPU."""
+"""Devices: how each runs a network and the linear algebra of scoring."""
 
 import os
 

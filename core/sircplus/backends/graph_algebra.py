@@ -8,8 +8,8 @@ import onnx.numpy_helper
 import onnx.parser
 
 from sircplus.arrays import Array, Tensors
-from sircplus.backends.algebra import SHORTLIST
-from sircplus.backends.onnx_runtime import Device, open_session
+from sircplus.backends.base import SHORTLIST
+from sircplus.backends.onnx_runtime import Provider, open_session
 from sircplus.statistics import Statistics
 
 _RESIDUAL = """
@@ -38,9 +38,9 @@ search (float[n, l] directions, int64[1] k) => (float[n, m] nearest) {
 
 
 class GraphAlgebra:
-    def __init__(self, statistics: Statistics, device: Device) -> None:
+    def __init__(self, statistics: Statistics, provider: Provider) -> None:
         self._statistics = statistics
-        self._device = device
+        self._provider = provider
 
     def kth_similarity(self, directions: Array, k: int) -> Array:
         session, bank_size = self._search
@@ -75,4 +75,4 @@ class GraphAlgebra:
         model.graph.initializer.extend(
             onnx.numpy_helper.from_array(array, name) for name, array in constants.items()
         )
-        return open_session(model.SerializeToString(), self._device)
+        return open_session(model.SerializeToString(), self._provider)

@@ -6,16 +6,17 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from sircplus.backends.base import Precision
 from sircplus.images.preprocessing import Preprocessing
 from sircplus.scores.recipe import Recipe
 
-FORMAT_VERSION = 1
+# Format 2 only adds fields. Their defaults are what a bundle of format 1 meant.
+FORMAT_VERSION = 2
 MANIFEST_FILE = "manifest.json"
 REPORT_FILE = "report.html"
 PROBES_FILE = "probes.safetensors"
 ROWS_FILE = "rows.safetensors"
 
-Precision = Literal["fp32", "fp16", "int8"]
 FileName = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_.-]*$")]
 
 
@@ -113,7 +114,7 @@ class Provenance(_Record):
 
 
 class Manifest(_Record):
-    format_version: Literal[1] = 1
+    format_version: int = Field(FORMAT_VERSION, ge=1, le=FORMAT_VERSION)
     id: str = ""
     classes: tuple[str, ...] = Field(min_length=2)
     class_aliases: dict[int, tuple[str, ...]] = {}

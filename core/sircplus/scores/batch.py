@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from sircplus.arrays import Array, embed, unit_rows
-from sircplus.backends.algebra import Algebra
+from sircplus.backends.base import Algebra
 from sircplus.scores.softmax import Softmax
 from sircplus.statistics import Statistics
 

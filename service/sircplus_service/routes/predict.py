@@ -6,8 +6,8 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field
 
-from sircplus.backends.onnx_runtime import Device
-from sircplus.bundle.manifest import Expected, Precision, Target
+from sircplus.backends.base import Precision
+from sircplus.bundle.manifest import Expected, Target
 from sircplus.classifier import Outcome
 from sircplus.errors import SircplusError, UnsupportedImageError
 from sircplus.images.preprocessing import Preprocessing
@@ -53,7 +53,7 @@ class ModelDescription(BaseModel):
     threshold_percentile: float = Field(description="Where the threshold lies, as a `percentile`.")
     expected_rejection_rate: float
     expected: Expected
-    device: Device
+    device: str = Field(description="`cpu` or `cuda`.")
     gpu_problem: str | None = Field(
         description="Why this machine's GPU is not used, if it has one."
     )
@@ -119,8 +119,8 @@ async def model(request: Request) -> ModelDescription:
         threshold_percentile=classifier.percentiles.correct_confidence.share_below(point.threshold),
         expected_rejection_rate=point.expected.rejection_rate.value,
         expected=point.expected,
-        device=classifier.hardware.device,
-        gpu_problem=classifier.hardware.gpu_problem,
+        device=classifier.backend.name,
+        gpu_problem=classifier.backend.gpu_problem,
         precision=classifier.precision,
         stages=[
             StageDescription(

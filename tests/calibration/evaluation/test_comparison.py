@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy.stats import rankdata
 
-from sircplus.backends.engine import Outputs
-from sircplus.backends.hardware import Hardware
+from sircplus.backends.base import Outputs
+from sircplus.backends.cpu import CpuBackend
 from sircplus.errors import BundleError
 from sircplus.scores import Parameters
 from sircplus.statistics import Statistics
@@ -26,7 +26,7 @@ def comparison(missing):
         return fit.statistics.load(group)
 
     validation = {name: random.normal(size=30) for name in ("knn", "residual", "l1_norm")}
-    return Comparison(Statistics(load), validation, Parameters(), Parameters(), Hardware())
+    return Comparison(Statistics(load), validation, Parameters(), Parameters(), CpuBackend())
 
 
 def outputs(gaps):

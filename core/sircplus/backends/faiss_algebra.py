@@ -1,36 +1,16 @@
-"""The heavy linear algebra of scoring: one interface, and its faiss backend for the CPU."""
+"""The bank search and the residual on the CPU."""
 
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any
 
 import faiss
 import numpy as np
 
 from sircplus.arrays import Array
-from sircplus.backends.hardware import Hardware
+from sircplus.backends.base import SHORTLIST
 from sircplus.statistics import Statistics
 
-# A bank with `axes` is searched in two steps: this many candidates along those few directions,
-# then the candidates in full.
-SHORTLIST = 64
-
 _ROWS_PER_ADD = 1024
-
-
-class Algebra(Protocol):
-    def kth_similarity(self, directions: Array, k: int) -> Array:
-        """The inner product of each unit row with its k-th nearest bank row."""
-
-    def residual_norm(self, offsets: Array) -> Array:
-        """The length of each row's part outside the principal subspace."""
-
-
-def algebra_for(statistics: Statistics, hardware: Hardware) -> Algebra:
-    if not hardware.accelerated:
-        return FaissAlgebra(statistics)
-    from sircplus.backends.graph_algebra import GraphAlgebra  # imports onnx, which is slow
-
-    return GraphAlgebra(statistics, hardware.device)
 
 
 class FaissAlgebra:
