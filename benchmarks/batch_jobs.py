@@ -16,7 +16,7 @@ from sircplus.process import claim_process
 from sircplus_calibration.execution.cache import FeatureCache
 from sircplus_calibration.execution.extraction import Extraction
 from sircplus_calibration.execution.workers import open_workers
-from sircplus_calibration.progress import Journal
+from sircplus_calibration.run_log import RunLog
 
 _ROUNDS = 3
 _WARM_UP_IMAGES = 128
@@ -46,7 +46,7 @@ def extract(space: Workspace, folder: Path, precision: str) -> float:
     cache = FeatureCache(space.work / "empty-cache")
     cache.trim(0)
     with open_workers(space.device) as workers:
-        extraction = Extraction(bundle.manifest.preprocessing, workers, Journal(), cache)
+        extraction = Extraction(bundle.manifest.preprocessing, workers, RunLog(), cache)
         return rate_once_started(map(len, extraction.stream(graph, list(walk_images(folder)), "")))
 
 

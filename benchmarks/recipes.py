@@ -24,7 +24,7 @@ from sircplus_calibration.execution.cache import FeatureCache
 from sircplus_calibration.execution.extraction import Extraction, Features
 from sircplus_calibration.execution.workers import Workers, open_workers
 from sircplus_calibration.fitting.known_outliers import left_out
-from sircplus_calibration.fitting.recipe_choice import Evidence, RecipeChooser
+from sircplus_calibration.fitting.recipe_choice import RecipeChooser, RecipeInputs
 from sircplus_calibration.fitting.scoring import Scorer
 from sircplus_calibration.fitting.statistics import Examples, StatisticsFit
 from sircplus_calibration.fitting.sums import TrainingSums
@@ -32,8 +32,8 @@ from sircplus_calibration.fitting.synthetic import Synthetic, synthesize
 from sircplus_calibration.fitting.thresholds import share_threshold
 from sircplus_calibration.fitting.variant import SAMPLE_IMAGES
 from sircplus_calibration.inputs import load_inputs
-from sircplus_calibration.options import Options
-from sircplus_calibration.progress import Journal
+from sircplus_calibration.options import CalibrateOptions
+from sircplus_calibration.run_log import RunLog
 
 IMAGENET_MODELS = ("resnet50.tv_in1k", "resnet50.a1_in1k", "densenet121.tv_in1k")
 PAPER, TUNED, TAUGHT, LEFT_OUT = (
@@ -58,10 +58,10 @@ class Run:
 
 class Task:
     def __init__(self, model: object, folder: Path, work: Path, workers: Workers) -> None:
-        self._options = Options(val=folder / "val", train=folder / "train", out=work)
-        self._inputs = inputs = load_inputs(model, self._options, Journal())
+        self._options = CalibrateOptions(val=folder / "val", train=folder / "train", out=work)
+        self._inputs = inputs = load_inputs(model, self._options, RunLog())
         self._extraction = Extraction(
-            inputs.preprocessing, workers, Journal(), FeatureCache(work / "features")
+            inputs.preprocessing, workers, RunLog(), FeatureCache(work / "features")
         )
         self._backend, self._folder = workers.backend, folder
         test, ood = read_dataset(folder / "test"), read_named_sets(folder / "ood")
@@ -137,7 +137,7 @@ class Task:
     ) -> list[Array]:
         known = Features.join([self._known[kind] for kind in kinds]) if kinds else None
         changes = {"recipe": recipe, "outliers": self._folder / "outliers" if kinds else None}
-        chooser = RecipeChooser(self._options.model_copy(update=changes), Journal(), is_main=False)
+        chooser = RecipeChooser(self._options.model_copy(update=changes), RunLog(), is_main=False)
         examples = Examples(synthetic.by_kind(made.features), known and known.features)
         own = StatisticsFit(self._sums, self._inputs.main.head, examples).statistics
         statistics = Statistics(
@@ -151,7 +151,7 @@ class Task:
         taught = known and left_out(scorer.table(known.outputs, chooser.score_names), own["known"])
         correct = self._val_correct[half]
         fitted = chooser.fit(
-            Evidence(
+            RecipeInputs(
                 validation.rows(half),
                 correct,
                 self._parameters,

@@ -15,10 +15,9 @@ from sircplus_calibration.data.checks import (
 from sircplus_calibration.data.classes import Classes, choose_classes
 from sircplus_calibration.data.datasets import Dataset, read_dataset
 from sircplus_calibration.graph.network import Network, build_network
-from sircplus_calibration.options import Options
-from sircplus_calibration.progress import Journal, logger
+from sircplus_calibration.options import CalibrateOptions, InputOptions
+from sircplus_calibration.run_log import RunLog, logger
 from sircplus_calibration.sources.input_options import (
-    InputOptions,
     resolve_preprocessing,
     warn_of_other_levels,
 )
@@ -44,7 +43,7 @@ class Inputs:
     outliers: list[Path]
 
 
-def load_inputs(model: object, options: Options, journal: Journal) -> Inputs:
+def load_inputs(model: object, options: CalibrateOptions, log: RunLog) -> Inputs:
     """The quick checks come first, so that a typing mistake costs no export."""
     val = read_dataset(options.val)
     if val.labels is None and options.coverage is None:
@@ -61,21 +60,21 @@ def load_inputs(model: object, options: Options, journal: Journal) -> Inputs:
     if options.value_range is None:
         check_value_range(val.paths)
 
-    with journal.step("Loading the model"):
+    with log.step("Loading the model"):
         source = load_source(model, options.checkpoint, options.size)
         preprocessing = resolve_preprocessing(source.name, source.declared, options)
         main = build_network(source, preprocessing, preprocessing)
         fast = _load_fast_model(options, main, preprocessing)
-    warn_of_other_levels(source.name, source.declared, preprocessing, journal)
+    warn_of_other_levels(source.name, source.declared, preprocessing, log)
 
     if options.coverage is not None:
-        datasets = _labelled_or_not(datasets, main, options, journal)
+        datasets = _labelled_or_not(datasets, main, options, log)
     classes = choose_classes(main.class_count, options.classes, main.class_entries, datasets)
     for dataset in datasets:
         check_not_one_class(dataset, classes.names)
     *training, validation = (labelled_images(dataset, classes) for dataset in datasets)
     banked = training[0] if training else validation
-    check_classes_present(banked.labels, classes, "--train" if training else "--val", journal)
+    check_classes_present(banked.labels, classes, "--train" if training else "--val", log)
     return Inputs(
         main, fast, preprocessing, classes, validation, next(iter(training), None), outliers
     )
@@ -92,7 +91,7 @@ def labelled_images(dataset: Dataset, classes: Classes) -> Images:
 
 
 def _labelled_or_not(
-    datasets: list[Dataset], main: Network, options: Options, journal: Journal
+    datasets: list[Dataset], main: Network, options: CalibrateOptions, log: RunLog
 ) -> list[Dataset]:
     """--coverage takes any folder of images, whose subfolders need not be classes."""
     try:
@@ -104,15 +103,15 @@ def _labelled_or_not(
     checked = []
     for dataset in datasets:
         if dataset.labels and not all(map(classes.candidates, dataset.class_names)):
-            journal.warn(
-                "The folders' names are not all classes, so their images count as unlabelled."
-            )
+            log.warn("The folders' names are not all classes, so their images count as unlabelled.")
             dataset = dataset.without_labels()
         checked.append(dataset)
     return checked
 
 
-def _load_fast_model(options: Options, main: Network, shared: Preprocessing) -> Network | None:
+def _load_fast_model(
+    options: CalibrateOptions, main: Network, shared: Preprocessing
+) -> Network | None:
     """It gets the main model's pixels; what it does not declare itself is taken from there too."""
     if options.fast_model is None:
         return None

@@ -1,46 +1,221 @@
-"""Everything that `calibrate` can be told. The command's options have the same names."""
+"""Every option of the jobs, with its type, limits, help and default. The commands offer these."""
 
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field
+import platformdirs
+from annotated_types import Ge, Gt, Interval
 
-from sircplus.scores import Parameters
-from sircplus_calibration.fitting.statistics import neighbours_for
-from sircplus_calibration.fitting.sums import BANK_SIZE
-from sircplus_calibration.job_options import JobOptions
-from sircplus_calibration.sources.input_options import InputOptions
+from sircplus_calibration.declaring import AnyPath, AnyPaths, Help
 
-_PAPER = Parameters()
+DEFAULT_RECALL = 0.95
+DEFAULT_ALPHA = 0.5
+
+Precision = Literal["auto", "fp32", "fp16", "int8"]
+Share = Annotated[float, Interval(ge=0, le=1)]
+Count = Annotated[int, Ge(1)]
+Positive = Annotated[float, Gt(0)]
+Side = Annotated[int, Interval(ge=1, le=16384)]
+Size = Side | tuple[Side, Side]
+Levels = float | Sequence[float]
+Out = Annotated[AnyPath, Help("The bundle to write. An earlier one there is replaced.", "BUNDLE")]
+
+_data = partial(Help, metavar="DATA")
+_target = partial(Help, panel="Target (one of these)")
+_input = partial(Help, panel="Preprocessing (default: the model's own)")
+_scores = partial(Help, panel="Scores")
+_speed = partial(Help, panel="Speed")
+_risk = partial(Help, panel="Risk")
+_odin = partial(Help, panel="ODIN")
 
 
-class Options(JobOptions, InputOptions):
-    val: Path
-    out: Path
-    train: Path | None = None
-    outliers: Path | None = None
-    checkpoint: Path | None = None
-    classes: Path | list[str] | None = None
+def default_cache() -> Path:
+    """`SIRCPLUS_CACHE`, or else the user's cache folder."""
+    return Path(os.environ.get("SIRCPLUS_CACHE") or platformdirs.user_cache_path("sircplus"))
 
-    recall: float | None = None
-    coverage: float | None = None
-    max_error: float | None = None
 
-    recipe: Literal["tuned", "paper"] = "tuned"
-    score: str | None = None
-    neighbours: int | None = Field(None, ge=1)
-    top_m: int = Field(_PAPER.top_m, ge=1)
-    gamma: float = Field(_PAPER.gamma, gt=0)
-    temperature: float = Field(_PAPER.temperature, gt=0)
-    bank_size: int = Field(BANK_SIZE, ge=1)
+class _Strict:
+    __pydantic_config__: ClassVar[Any] = {"extra": "forbid", "allow_inf_nan": False}
 
-    fast_model: object = None
-    fast_checkpoint: Path | None = None
 
-    def parameters(self, bank_rows: int, class_count: int) -> Parameters:
-        return Parameters(
-            neighbours=self.neighbours or neighbours_for(bank_rows, class_count),
-            top_m=self.top_m,
-            gamma=self.gamma,
-            temperature=self.temperature,
-        )
+@dataclass(frozen=True, kw_only=True)
+class RunOptions(_Strict):
+    """Where and how the networks run."""
+
+    device: Annotated[
+        str, _speed("auto takes a GPU if one works. Or cpu, cuda, cuda:N.", "DEVICE")
+    ] = "auto"
+    precision: Annotated[
+        Precision, _speed("auto takes the bundle's fastest variant that passes its probes.")
+    ] = "auto"
+    ray_address: Annotated[
+        str | None,
+        _speed("Spread the images over this Ray cluster; `local` starts one here.", "ADDRESS"),
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExtractionOptions(RunOptions):
+    """For the jobs that keep features. `cache=None` keeps none on disk."""
+
+    cache: Annotated[
+        AnyPath | None,
+        _speed("Where features are kept for a rerun. Default: the user's cache.", "FOLDER"),
+    ] = field(default_factory=default_cache)
+    max_unreadable: Annotated[
+        Share, Help("Stop if more than this share of a set is unreadable.")
+    ] = 0.05
+    progress: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class TargetOptions(_Strict):
+    """What the threshold is to achieve. At most one may be given."""
+
+    recall: Annotated[
+        float | None,
+        _target(f"Accept this share of correctly classified images. Default: {DEFAULT_RECALL}."),
+    ] = None
+    coverage: Annotated[
+        float | None, _target("Accept this share of all images. Needs no labels.")
+    ] = None
+    max_error: Annotated[
+        float | None,
+        _target("At most this share of accepted images is wrong, with 95% confidence."),
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoreOptions(_Strict):
+    """Overrides of the scores' `Parameters`: the papers' in `calibrate`, else the bundle's."""
+
+    neighbours: Annotated[
+        Count | None, _scores("k, for knn. Unless given, calibration scales it to the bank.")
+    ] = None
+    top_m: Annotated[Count | None, _scores("M, for GEN and top-M energy.")] = None
+    gamma: Annotated[Positive | None, _scores("γ, for GEN.")] = None
+    temperature: Annotated[Positive | None, _scores("Divides the logits in scores.")] = None
+
+    @property
+    def score_overrides(self) -> dict[str, float]:
+        values = {name: getattr(self, name) for name in ScoreOptions.__annotations__}
+        return {name: value for name, value in values.items() if value is not None}
+
+
+@dataclass(frozen=True, kw_only=True)
+class InputOptions(_Strict):
+    """Overrides for the model's own preprocessing. Sizes are (height, width).
+
+    `mean` and `std` are for values in 0..1, or for 0..255 if any of them is above 1.
+    """
+
+    input_size: Annotated[Size | None, _input("224, or HEIGHTxWIDTH.", "SIZE")] = None
+    resize: Annotated[
+        Size | Literal["squash", "pad"] | None,
+        _input("The shorter side before the centre crop; or squash; or pad.", "HOW"),
+    ] = None
+    mean: Annotated[Levels | None, _input("For example 0.485,0.456,0.406, or 0.", "VALUES")] = None
+    std: Annotated[Levels | None, _input("For example 0.229,0.224,0.225, or 1/255.", "VALUES")] = (
+        None
+    )
+    channels: Annotated[Literal[1, 3] | None, _input("1 or 3.")] = None
+    interpolation: Annotated[
+        Literal["nearest", "bilinear", "bicubic", "lanczos"] | None, _input("For resizing.")
+    ] = None
+    bgr: Annotated[bool, _input("The model takes blue first.")] = False
+    value_range: Annotated[
+        tuple[float, float] | None,
+        _input("Black and white in grey images of over 8 bits.", "LOW HIGH"),
+    ] = None
+
+    @property
+    def size(self) -> tuple[int, int] | None:
+        size = self.input_size
+        return (size, size) if isinstance(size, int) else size
+
+
+@dataclass(frozen=True, kw_only=True)
+class CalibrateOptions(ExtractionOptions, ScoreOptions, InputOptions, TargetOptions):
+    """The arguments of `calibrate`."""
+
+    model: Annotated[
+        object, Help("timm:NAME, torchvision:NAME, module:callable or an .onnx file.", "SPEC")
+    ] = field(kw_only=False)
+    val: Annotated[
+        AnyPath,
+        _data("Images the model never trained on: class folders, or a CSV of path and label."),
+    ]
+    out: Out
+    train: Annotated[AnyPath | None, _data("Training images, for the bank and the subspace.")] = (
+        None
+    )
+    checkpoint: Annotated[AnyPath | None, Help("Fine-tuned weights for the model.", "FILE")] = None
+    classes: Annotated[
+        AnyPath | list[str] | None, Help("Class names in output order, one a line.", "FILE")
+    ] = None
+    outliers: Annotated[
+        AnyPath | None, _data("A few dozen examples of what should be refused.")
+    ] = None
+
+    recipe: Annotated[
+        Literal["tuned", "paper"],
+        _scores("tuned fits SIRC+ to this model where that beats the paper."),
+    ] = "tuned"
+    score: Annotated[
+        str | None, _scores("Serve this instead: msp, vim, entropy+knn, …", "NAME")
+    ] = None
+    bank_size: Annotated[Count, _scores("Rows in the bank.")] = 12_500
+
+    precision: Annotated[
+        Precision, _speed("auto adds int8 on a CPU, fp16 on a GPU, if quality holds.")
+    ] = "auto"
+    fast_model: Annotated[
+        object, _speed("A small model that answers the easy images first.", "SPEC")
+    ] = None
+    fast_checkpoint: Annotated[AnyPath | None, _speed("Its fine-tuned weights.", "FILE")] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RetargetOptions(TargetOptions):
+    """The arguments of `retarget`."""
+
+    bundle: AnyPath = field(kw_only=False)
+    out: Out
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluateOptions(ExtractionOptions, ScoreOptions):
+    """The arguments of `evaluate`. The scores' settings never change the served confidence."""
+
+    bundle: AnyPath = field(kw_only=False)
+    id: Annotated[
+        AnyPath, _data("Labelled images that calibration has not seen: folders, or a CSV.")
+    ]
+    ood: Annotated[
+        AnyPaths,
+        _data("Images of no class; each subfolder is a set. `noise` is built in. May be repeated."),
+    ] = field(default_factory=list)
+    noise_images: Annotated[Count, Help("Images in the Noise set.")] = 1000
+    json: Annotated[AnyPath | None, Help("Write every figure here.", "FILE")] = None
+    html: Annotated[AnyPath | None, Help("Write the report here.", "FILE")] = None
+
+    fail_above: Annotated[
+        Share | None,
+        _risk("Exit with 1 if the risk at the bundle's threshold is above this.", "RISK"),
+    ] = None
+    alpha: Annotated[
+        Annotated[float, Interval(gt=0, le=1)] | None,
+        _risk(f"The ID share of traffic. Default: {DEFAULT_ALPHA}; 1 without --ood."),
+    ] = None
+    beta: Annotated[Share, _risk("The cost of an ID error; an OOD answer costs the rest of 1.")] = (
+        0.5
+    )
+
+    model: Annotated[object, _odin("The bundle's PyTorch model. Adds ODIN.", "SPEC")] = None
+    checkpoint: Annotated[AnyPath | None, _odin("Its fine-tuned weights.", "FILE")] = None
+    odin_temperature: Annotated[Positive, _odin("T.")] = 1000
+    odin_epsilon: Annotated[float, Ge(0), _odin("ε.")] = 0.0014

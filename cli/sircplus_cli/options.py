@@ -1,14 +1,28 @@
-"""Options that several commands share."""
+"""Command-line options, from the declarations that Python's keywords come from too."""
 
+import inspect
+import re
+from collections.abc import Callable
+from dataclasses import MISSING, Field, fields
+from fractions import Fraction
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, get_args, get_origin
 
 import typer
 
-Precision = Literal["auto", "fp32", "fp16", "int8"]
+from sircplus_calibration.declaring import Help
+from sircplus_calibration.options import Precision as Precision
+
+Command = Callable[..., None]
+
+BundleArgument = Annotated[
+    Path,
+    typer.Argument(metavar="BUNDLE", help="A folder written by `calibrate`.", show_default=False),
+]
 
 
 def option(text: str, panel: str | None = None, metavar: str | None = None) -> Any:
+    """An option that only a command has. Its help says what the default is."""
     return typer.Option(help=text, rich_help_panel=panel, metavar=metavar, show_default=False)
 
 
@@ -17,47 +31,76 @@ def given(arguments: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in arguments.items() if value is not None}
 
 
-BundleArgument = Annotated[
-    Path,
-    typer.Argument(metavar="BUNDLE", help="A folder written by `calibrate`.", show_default=False),
-]
-Out = Annotated[
-    Path, option("The bundle to write. An earlier bundle there is replaced.", None, "BUNDLE")
-]
-DeviceOption = Annotated[
-    str, typer.Option(help="auto takes a GPU if one works. Or cpu, cuda, cuda:N.", metavar="DEVICE")
-]
-ServedPrecision = Annotated[
-    Precision, typer.Option(help="auto takes the bundle's fastest variant that passes its probes.")
-]
-RayAddress = Annotated[
-    str | None,
-    option("Spread the images over this Ray cluster; `local` starts one here.", None, "ADDRESS"),
-]
+def offers(options: Any) -> Callable[[Command], Command]:
+    """Give a command each field of a dataclass that has `Help`, in place of its `**keywords`."""
 
-_TARGET = "Target (one of these)"
-Recall = Annotated[
-    float | None,
-    option("Accept this share of correctly classified images. Default: 0.95.", _TARGET),
-]
-Coverage = Annotated[
-    float | None, option("Accept this share of all images. Needs no labels.", _TARGET)
-]
-MaxError = Annotated[
-    float | None,
-    option("At most this share of accepted images is wrong, with 95% confidence.", _TARGET),
-]
+    def decorate(command: Command) -> Command:
+        *own, _ = inspect.signature(command).parameters.values()
+        offered = [
+            _parameter(field, note)
+            for field in fields(options)
+            for note in get_args(field.type)
+            if isinstance(note, Help)
+        ]
+        offered.sort(key=lambda parameter: parameter.default is not parameter.empty)
+        vars(command)["__signature__"] = inspect.Signature([*own, *offered])
+        command.__annotations__ = {each.name: each.annotation for each in (*own, *offered)}
+        return command
 
-SCORE_PANEL = "Scores"
-TopM = Annotated[int | None, option("M, for GEN and top-M energy. Default: 100.", SCORE_PANEL)]
-Gamma = Annotated[float | None, option("γ, for GEN. Default: 0.1.", SCORE_PANEL)]
-Temperature = Annotated[
-    float | None, option("Divides the logits in scores. Default: 1.", SCORE_PANEL)
-]
-Cache = Annotated[
-    Path | None,
-    option("Where features are kept for a rerun. Default: the user's cache.", None, "FOLDER"),
-]
-MaxUnreadable = Annotated[
-    float | None, option("Stop if more than this share of a set is unreadable. Default: 0.05.")
-]
+    return decorate
+
+
+def _parameter(field: Field[Any], note: Help) -> inspect.Parameter:
+    default = field.default
+    if default is MISSING:
+        default = inspect.Parameter.empty if field.default_factory is MISSING else None
+    parser = _PARSERS.get(field.name)
+    details = typer.Option(
+        f"--{field.name.replace('_', '-')}",
+        help=note.text,
+        metavar=note.metavar,
+        rich_help_panel=note.panel,
+        show_default=bool(default),
+        parser=parser,
+    )
+    annotation = Annotated[object if parser else _typed_as(field.type), details]  # type: ignore[valid-type]
+    kind = inspect.Parameter.KEYWORD_ONLY
+    return inspect.Parameter(field.name, kind, default=default, annotation=annotation)
+
+
+def _typed_as(kind: Any) -> Any:
+    """Of the types that a field takes, the first is the one that a command line can give."""
+    while get_origin(kind) is Annotated or type(None) in get_args(kind):
+        kind = get_args(kind)[0]
+    return str if kind is object else kind
+
+
+def _size(text: str) -> int | tuple[int, int] | str:
+    if text in ("squash", "pad"):
+        return text
+    if text.isdecimal():
+        return int(text)
+    height, width = map(int, re.split(r"[x×,\s]+", text.strip().lower()))
+    return height, width
+
+
+def _levels(text: str) -> list[float]:
+    return [float(Fraction(value)) for value in re.split(r"[,\s]+", text.strip("[]() "))]
+
+
+def _parser(parse: Callable[[str], object], form: str) -> Callable[[str], object]:
+    def parser(text: str) -> object:
+        try:
+            return parse(text)
+        except (ValueError, ZeroDivisionError) as error:
+            raise typer.BadParameter(f"cannot read {text!r}. Write {form}.") from error
+
+    return parser
+
+
+_PARSERS = {
+    "input_size": _parser(_size, "224, or HEIGHTxWIDTH without the channels"),
+    "resize": _parser(_size, "the shorter side before the crop, such as 256; or squash; or pad"),
+    "mean": _parser(_levels, "numbers separated by commas, such as 0.485,0.456,0.406"),
+    "std": _parser(_levels, "numbers separated by commas, such as 0.229,0.224,0.225"),
+}

@@ -14,7 +14,7 @@ from sircplus.backends.base import Backend, Precision
 from sircplus.backends.choice import DeviceChoice, open_backend
 from sircplus.bundle.manifest import PROBES_FILE, ROWS_FILE
 from sircplus.bundle.reading import Bundle
-from sircplus.bundle.stored_scores import Rows
+from sircplus.bundle.stored_scores import CalibrationRows
 from sircplus.decision import exits_early, is_unfamiliar, lifted
 from sircplus.errors import BundleError, ImageError, InferenceError, NonFiniteError, SircplusError
 from sircplus.images.decoding import ImageSource, decode
@@ -50,7 +50,7 @@ class SelectiveClassifier:
         self.stages = [
             LoadedStage(bundle, variant, backend) for variant in self.manifest.variants(self.point)
         ]
-        self.rows = Rows(**bundle.tensors(ROWS_FILE))
+        self.rows = CalibrationRows(**bundle.tensors(ROWS_FILE))
         self.percentiles = Percentiles(self.stages, self.rows, self.point)
         self._probes = bundle.tensors(PROBES_FILE)["pixels"]
         self.replay_probes()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from sircplus.arrays import Array
 from sircplus.bundle.manifest import OperatingPoint
-from sircplus.bundle.stored_scores import Rows
+from sircplus.bundle.stored_scores import CalibrationRows
 from sircplus.decision import decide
 from sircplus.stage import LoadedStage
 
@@ -21,7 +21,9 @@ class Ranking:
 class Percentiles:
     """A stage's scores are ranked among the images that it answers, so no drift means uniform."""
 
-    def __init__(self, stages: Sequence[LoadedStage], rows: Rows, point: OperatingPoint) -> None:
+    def __init__(
+        self, stages: Sequence[LoadedStage], rows: CalibrationRows, point: OperatingPoint
+    ) -> None:
         columns = [stage.stored.validation for stage in stages]
         self.decisions = decisions = decide(columns, point.threshold, point.exit_confidence)
         self.correct_confidence = Ranking(decisions.confidence[rows.correct(decisions.predicted)])

@@ -7,8 +7,8 @@ from sircplus.errors import UsageError
 from sircplus_calibration.data.checks import check_accuracy
 from sircplus_calibration.data.classes import Classes
 from sircplus_calibration.inputs import load_inputs
-from sircplus_calibration.options import Options
-from sircplus_calibration.progress import Journal
+from sircplus_calibration.options import CalibrateOptions
+from sircplus_calibration.run_log import RunLog
 from sircplus_calibration.sources.input_options import (
     InputOptions,
     resolve_preprocessing,
@@ -23,8 +23,8 @@ DECLARED = Declared(size=(8, 8), channels=1, fit="squash", mean=[0.5], std=[0.25
 def load(digit_onnx, digits):
     def run(**changes):
         options = {"val": digits / "val", "out": "out", "mean": 1, "std": 1, "resize": "squash"}
-        load_inputs(digit_onnx, Options(**options | changes), journal := Journal())
-        return journal.warnings
+        load_inputs(digit_onnx, CalibrateOptions(digit_onnx, **options | changes), log := RunLog())
+        return log.warnings
 
     return run
 
@@ -53,23 +53,23 @@ def test_classes_that_the_bank_lacks(load, digits, tmp_path):
 def test_a_wrong_order_names_the_outputs():
     labels = np.arange(60) % 3
     with pytest.raises(UsageError, match=r"gets 100%.*output 0 looks like 'c', not 'a'"):
-        check_accuracy((labels + 1) % 3, labels, Classes.from_entries("abc"), Journal())
+        check_accuracy((labels + 1) % 3, labels, Classes.from_entries("abc"), RunLog())
 
 
 def test_a_weak_model_is_not_blamed_on_the_order():
     labels, random = np.arange(120) % 30, np.random.default_rng(0)
-    classes, journal = Classes.from_entries([f"c{n}" for n in range(30)]), Journal()
+    classes, log = Classes.from_entries([f"c{n}" for n in range(30)]), RunLog()
     for _ in range(20):
         predicted = np.where(random.random(120) < 0.5, labels, random.integers(30, size=120))
-        check_accuracy(predicted, labels, classes, journal)
-    assert not any("swapped" in note for note in journal.warnings)
+        check_accuracy(predicted, labels, classes, log)
+    assert not any("swapped" in note for note in log.warnings)
 
 
 @pytest.mark.parametrize(("mean", "std", "warnings"), [(127.5, 63.75, 0), (0, 1, 1)])
 def test_levels_other_than_the_models_own_draw_a_warning(mean, std, warnings):
     used = resolve_preprocessing("net", DECLARED, InputOptions(mean=mean, std=std))
-    warn_of_other_levels("net", DECLARED, used, journal := Journal())
-    assert ["--mean 0.5 --std 0.25" in note for note in journal.warnings] == [True] * warnings
+    warn_of_other_levels("net", DECLARED, used, log := RunLog())
+    assert ["--mean 0.5 --std 0.25" in note for note in log.warnings] == [True] * warnings
 
 
 def test_a_mean_for_bytes_leaves_the_models_deviation_alone():

@@ -12,7 +12,6 @@ import pytest
 from sircplus.bundle.reading import Bundle
 from sircplus.errors import BundleError
 from sircplus_calibration import evaluate
-from sircplus_calibration.evaluation import job
 from sircplus_calibration.execution.workers import open_workers
 from sircplus_calibration.jobs.predict import predict_files
 from tests.support.processes import sircplus
@@ -82,7 +81,9 @@ def test_prediction_loses_and_repeats_nothing(cluster, bundle, digits):
 
 def test_evaluation_matches_one_process(cluster, bundle, digits, monkeypatch):
     alone = evaluate(bundle, id=digits / "test", cache=None)
-    monkeypatch.setattr(job, "open_workers", lambda *_: nullcontext(cluster))
+    monkeypatch.setattr(
+        "sircplus_calibration.jobs.evaluate.open_workers", lambda *_: nullcontext(cluster)
+    )
     assert evaluate(bundle, id=digits / "test", cache=None).at_threshold == alone.at_threshold
 
 

@@ -1,4 +1,5 @@
 import csv
+import inspect
 import io
 import json
 import re
@@ -11,7 +12,7 @@ import typer.main
 
 from sircplus import SelectiveClassifier
 from sircplus.bundle.reading import read_manifest
-from sircplus_calibration.options import Options
+from sircplus_calibration import calibrate
 from sircplus_cli.main import app
 from tests.support.processes import sircplus
 
@@ -38,7 +39,7 @@ def test_help_imports_nothing_heavy():
 
 def test_calibrate_offers_every_option():
     offered = {parameter.name for parameter in COMMANDS["calibrate"].params}
-    assert offered - {"model"} == Options.model_fields.keys() - {"progress"}
+    assert offered == inspect.signature(calibrate).parameters.keys() - {"progress"}
 
 
 def test_calibrate_then_inspect(digit_onnx, digits, bundle, tmp_path):

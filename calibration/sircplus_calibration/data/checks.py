@@ -12,7 +12,7 @@ from sircplus.images.decoding import deep_extremes
 from sircplus_calibration.data.class_order import accuracy_in_best_order, describe_misplaced
 from sircplus_calibration.data.classes import Classes
 from sircplus_calibration.data.datasets import Dataset
-from sircplus_calibration.progress import Journal
+from sircplus_calibration.run_log import RunLog
 
 _RANGE_SAMPLE = 64
 _SUSPICIOUS_ACCURACY = 0.995
@@ -65,18 +65,18 @@ def check_not_one_class(dataset: Dataset, class_names: Sequence[str]) -> None:
             )
 
 
-def check_classes_present(labels: Array, classes: Classes, option: str, journal: Journal) -> None:
+def check_classes_present(labels: Array, classes: Classes, option: str, log: RunLog) -> None:
     """For the set that fills the bank."""
     absent = np.setdiff1d(np.arange(len(classes.names)), labels)
     if 0 < len(absent) < len(classes.names):
-        journal.warn(
+        log.warn(
             f"{option} has no image of {len(absent):,} of the model's {len(classes.names):,} "
             f"classes, such as {classes.names[absent[0]]!r}, so the service may reject those as "
             "unfamiliar. To have them answered, add their images to --train."
         )
 
 
-def check_accuracy(predicted: Array, labels: Array, classes: Classes, journal: Journal) -> None:
+def check_accuracy(predicted: Array, labels: Array, classes: Classes, log: RunLog) -> None:
     right, total, count = int((predicted == labels).sum()), len(labels), len(classes.names)
     accuracy, chance = right / total, 1 / count
     best = accuracy_in_best_order(predicted, labels)
@@ -106,14 +106,14 @@ def check_accuracy(predicted: Array, labels: Array, classes: Classes, journal: J
         )
         if classes.guessed and gain > 0.15:
             raise UsageError(finding)
-        journal.warn(finding)
+        log.warn(finding)
     elif accuracy < 0.5:
-        journal.warn(
+        log.warn(
             f"The model gets only {accuracy:.1%} of --val right. If it did better in training, "
             "check the preprocessing (--mean, --std, --resize, --bgr) and the class order."
         )
     if accuracy >= _SUSPICIOUS_ACCURACY:
-        journal.warn(
+        log.warn(
             f"The model gets {accuracy:.1%} of --val right, so it may have trained on them. "
             "If so, the service will reject more than promised: calibrate on unseen images."
         )

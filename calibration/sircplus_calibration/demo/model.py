@@ -1,6 +1,7 @@
 """The demo's CNN, trained and calibrated in a few seconds."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,9 +12,15 @@ from torch import nn
 from sircplus.bundle.reading import Bundle
 from sircplus_calibration.demo.digits import SIDE, write_images
 from sircplus_calibration.jobs.calibrate import calibrate
-from sircplus_calibration.progress import Journal
+from sircplus_calibration.run_log import RunLog
 
-PREPROCESSING = {"input_size": SIDE, "channels": 1, "resize": "squash", "mean": 1.0, "std": 1.0}
+PREPROCESSING: dict[str, Any] = {
+    "input_size": SIDE,
+    "channels": 1,
+    "resize": "squash",
+    "mean": 1.0,
+    "std": 1.0,
+}
 
 _EPOCHS = 12
 _BATCH = 32
@@ -53,7 +60,7 @@ def train(folder: Path) -> DigitNet:
 
 def prepare(folder: Path) -> Bundle:
     """Write the images to `folder`, and a bundle for them to `folder/bundle`."""
-    with Journal(progress=True).step("Training a small CNN on handwritten digits"):
+    with RunLog(progress=True).step("Training a small CNN on handwritten digits"):
         write_images(folder)
         network = train(folder / "train")
     return calibrate(

@@ -14,10 +14,10 @@ from sircplus.parallel import batched, threaded_map
 from sircplus.scores import Parameters
 from sircplus.scores.recipe import ScoreTable
 from sircplus.stage import LoadedStage
-from sircplus_calibration.evaluation.answers import Answers
 from sircplus_calibration.evaluation.comparison import Comparison, unsaturated
 from sircplus_calibration.evaluation.image_sets import ImageSet
 from sircplus_calibration.evaluation.metrics import Sweep
+from sircplus_calibration.evaluation.outcomes import Outcomes
 from sircplus_calibration.evaluation.results import SERVED
 from sircplus_calibration.execution.extraction import Extraction, Features
 from sircplus_calibration.fitting.scoring import Scorer, join_tables
@@ -30,7 +30,7 @@ _ROWS_PER_BATCH = 512
 class Measured:
     """A row for each readable image. `sweeps` starts with the served confidence."""
 
-    answers: Answers
+    outcomes: Outcomes
     positions: Array
     digests: Array
     sweeps: dict[str, Sweep]
@@ -57,17 +57,17 @@ class Measurer:
         by_set = [self._measure_set(number, images) for number, images in enumerate(sets)]
         stages = [join_tables(parts) for parts in zip(*by_set, strict=True)]
         last = stages[-1]
-        answers = Answers(self._classifier.point, stages, last["set"], last["label"])
-        sweeps, skipped = {SERVED: answers.served_sweep()}, dict(self._comparison.skipped)
+        outcomes = Outcomes(self._classifier.point, stages, last["set"], last["label"])
+        sweeps, skipped = {SERVED: outcomes.served_sweep()}, dict(self._comparison.skipped)
         if SERVED in last:
-            sweeps[SERVED] = answers.last_stage_sweep(last[SERVED])
+            sweeps[SERVED] = outcomes.last_stage_sweep(last[SERVED])
         for key in [key for key in last if key.startswith(_OTHER)]:
             name, values = key.removeprefix(_OTHER), last.pop(key)
             if np.isnan(values).any():
                 skipped[name] = "It is NaN for some images."
             else:
-                sweeps[name] = answers.last_stage_sweep(values)
-        return Measured(answers, last["position"], last["digest"], sweeps, skipped)
+                sweeps[name] = outcomes.last_stage_sweep(values)
+        return Measured(outcomes, last["position"], last["digest"], sweeps, skipped)
 
     def _measure_set(self, number: int, images: ImageSet) -> list[ScoreTable]:
         stages = self._classifier.stages if self._cascade else [self._last]
@@ -120,7 +120,7 @@ class Measurer:
         self, odin: Callable[[Array], Array], images: ImageSet, positions: Array
     ) -> Array:
         preprocessing, parts = self._extraction.preprocessing, []
-        with self._extraction.journal.step(f"ODIN on {images.name!r}", len(positions)) as advance:
+        with self._extraction.log.step(f"ODIN on {images.name!r}", len(positions)) as advance:
             for batch in batched(positions.tolist(), self._classifier.backend.batch_size):
                 parts.append(odin(np.stack([images.pixels(i, preprocessing) for i in batch])))
                 advance(len(batch))

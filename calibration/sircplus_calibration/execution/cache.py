@@ -1,14 +1,12 @@
 """Features kept on disk, so that a calibration which is run again resumes where it stopped."""
 
 import hashlib
-import os
 import uuid
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import platformdirs
 import safetensors.numpy
 
 from sircplus.arrays import Tensors
@@ -16,10 +14,6 @@ from sircplus.arrays import Tensors
 MAX_BYTES = 4 << 30
 _SUFFIX = ".features"
 _CHECKSUM_BYTES = 32
-
-
-def default_folder() -> Path:
-    return Path(os.environ.get("SIRCPLUS_CACHE") or platformdirs.user_cache_path("sircplus"))
 
 
 @dataclass(frozen=True)

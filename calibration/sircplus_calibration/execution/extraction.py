@@ -21,9 +21,9 @@ from sircplus.images.preprocessing import Preprocessing
 from sircplus.parallel import batched, threaded_map
 from sircplus_calibration.execution.cache import FeatureCache
 from sircplus_calibration.execution.workers import FILES_PER_TASK, Workers
-from sircplus_calibration.progress import Journal, logger
+from sircplus_calibration.options import ExtractionOptions
+from sircplus_calibration.run_log import RunLog, logger
 
-MAX_UNREADABLE = 0.05
 _NOT_FINITE = "The network's output for it is NaN or infinite."
 
 
@@ -123,9 +123,9 @@ class Extraction:
 
     preprocessing: Preprocessing
     workers: Workers
-    journal: Journal
+    log: RunLog
     cache: FeatureCache | None = None
-    max_unreadable: float = MAX_UNREADABLE
+    max_unreadable: float = ExtractionOptions.max_unreadable
 
     @cached_property
     def unreadable(self) -> dict[Path, str]:
@@ -135,7 +135,7 @@ class Extraction:
         job = _ExtractionJob(graph, self.preprocessing, self.cache)
         allowed = min(math.ceil(self.max_unreadable * len(paths)), len(paths) - 1)
         failed = 0
-        with self.journal.step(description, len(paths)) as advance:
+        with self.log.step(description, len(paths)) as advance:
             for task, result in enumerate(self.workers.map(job, batched(paths, FILES_PER_TASK))):
                 start = task * FILES_PER_TASK
                 for position, cause in json.loads(result.pop("failures").tobytes()).items():
@@ -158,7 +158,7 @@ class Extraction:
         """For the few images that exist only in memory. They run on this machine."""
         backend = self.workers.backend
         engine, parts = backend.engine(graph), []
-        with self.journal.step(description, len(pixels)) as advance:
+        with self.log.step(description, len(pixels)) as advance:
             for part in backend.map(
                 lambda batch: run_pixels(engine, batch, backend),
                 batched(pixels, backend.batch_size),

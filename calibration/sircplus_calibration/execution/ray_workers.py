@@ -16,7 +16,7 @@ from sircplus.backends.choice import DeviceChoice, open_backend
 from sircplus.errors import SircplusError, UsageError
 from sircplus.parallel import in_order
 from sircplus.process import available_cores, claim_process
-from sircplus_calibration.execution.workers import Job, Result
+from sircplus_calibration.execution.workers import FileWork, Result
 
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"  # read when Ray is imported, as is the next
 os.environ.setdefault("RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO", "0")
@@ -40,7 +40,7 @@ class RayWorkers:
     device: DeviceChoice
     slots: int
 
-    def map(self, job: Job[Result], tasks: Iterable[list[Path]]) -> Iterator[Result]:
+    def map(self, job: FileWork[Result], tasks: Iterable[list[Path]]) -> Iterator[Result]:
         gpus = 1 / _TASKS_PER_GPU if self.device == "cuda" else 0
         # max_calls=0 keeps a worker, and its loaded model, between tasks that use a GPU.
         remote = ray.remote(num_cpus=1, num_gpus=gpus, max_retries=_RETRIES, max_calls=0)(_run_task)

@@ -14,7 +14,7 @@ Result = TypeVar("Result")
 
 # Given the backend, a job loads its model and returns the function that handles some files.
 # Jobs are picklable, and give the same result for the same files wherever they run.
-Job = Callable[[Backend], Callable[[list[Path]], Result]]
+FileWork = Callable[[Backend], Callable[[list[Path]], Result]]
 
 FILES_PER_TASK = 32
 
@@ -24,7 +24,7 @@ class Workers(Protocol):
     def backend(self) -> Backend:
         """This process's own backend."""
 
-    def map(self, job: Job[Result], tasks: Iterable[list[Path]]) -> Iterator[Result]:
+    def map(self, job: FileWork[Result], tasks: Iterable[list[Path]]) -> Iterator[Result]:
         """One result for each task, in order, with a bounded number under way."""
 
 
@@ -32,7 +32,7 @@ class Workers(Protocol):
 class LocalWorkers:
     backend: Backend
 
-    def map(self, job: Job[Result], tasks: Iterable[list[Path]]) -> Iterator[Result]:
+    def map(self, job: FileWork[Result], tasks: Iterable[list[Path]]) -> Iterator[Result]:
         return self.backend.map(job(self.backend), tasks)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from sircplus.arrays import Array
 from sircplus.bundle.manifest import Target
-from sircplus.bundle.stored_scores import Rows, StoredScores
+from sircplus.bundle.stored_scores import CalibrationRows, StoredScores
 
 _EXIT_SHARES = np.arange(5, 91) / 100
 # What the cascade may lose against the main model alone, as shares of the images.
@@ -12,7 +12,9 @@ _ID_ALLOWANCE = 0.005
 _OUTLIER_ALLOWANCE = 0.02
 
 
-def choose_exit(fast: StoredScores, main: StoredScores, rows: Rows, target: Target) -> float | None:
+def choose_exit(
+    fast: StoredScores, main: StoredScores, rows: CalibrationRows, target: Target
+) -> float | None:
     """The lowest exit confidence down to which risk holds; None if the fast model cannot help."""
     used = ~rows.reserved if target.kind == "max_error" else np.ones(len(rows.labels), bool)
     labels = (rows.labels if rows.labelled else main.validation["predicted"])[used]

@@ -50,7 +50,7 @@ class FasterVariants:
             loss = self._accepted_and_wrong(faster, exact) - self._accepted_and_wrong(exact, exact)
             _check_loss("accepts and gets wrong {:.1f} points more of the images", loss, MAX_LOSS)
         except (_DroppedError, UsageError) as reason:
-            self.fitter.journal.warn(f"{precision} was dropped, so fp32 is served. {reason}")
+            self.fitter.log.warn(f"{precision} was dropped, so fp32 is served. {reason}")
             return None
         return faster
 
@@ -60,7 +60,7 @@ class FasterVariants:
             faster = self._build(network, exact, main.precision, max_loss=0.1)
             return min(faster, exact, key=lambda first: self.cascade_milliseconds(first, main))
         except (_DroppedError, UsageError) as reason:
-            self.fitter.journal.note(f"The fast model stays in fp32. {reason}")
+            self.fitter.log.note(f"The fast model stays in fp32. {reason}")
             return exact
 
     def cascade_milliseconds(self, first: FittedVariant, main: FittedVariant) -> float:
@@ -73,7 +73,7 @@ class FasterVariants:
         fitter = self.fitter
         samples = fitter.sample_pixels[:_RANGE_IMAGES]
         try:
-            with fitter.journal.step(f"{network.name}: converting to {precision}"):
+            with fitter.log.step(f"{network.name}: converting to {precision}"):
                 graph = in_precision(network, precision, samples)
                 milliseconds = self._time(graph)
         except Exception as error:  # the converters raise anything on graphs they do not expect

@@ -9,7 +9,7 @@ from sircplus.errors import UsageError
 from sircplus.scores.recipe import Recipe, ScoreTable
 from sircplus_calibration.execution.extraction import Features
 from sircplus_calibration.fitting.recipes import fit_secondary
-from sircplus_calibration.progress import Journal
+from sircplus_calibration.run_log import RunLog
 
 NEAREST, DIRECTION = KNOWN_SCORES = ("known_outliers", "known_direction")
 # Every request is compared with each example.
@@ -23,17 +23,17 @@ _FEWEST_FOR_DIRECTION = 20
 _ORDINARY_QUANTILE = 0.25
 
 
-def usable_examples(examples: Features, validation_digests: Array, journal: Journal) -> Features:
+def usable_examples(examples: Features, validation_digests: Array, log: RunLog) -> Features:
     distinct = examples.rows(np.unique(examples.digests, return_index=True)[1])
     own = distinct.rows(~np.isin(distinct.digests, validation_digests))
     if not len(own):
         raise UsageError("Every image in --outliers is also in --val.")
     if len(own) < len(distinct):
-        journal.warn(
+        log.warn(
             f"{len(distinct) - len(own):,} image(s) in --outliers are in --val, and were ignored."
         )
     if len(own) > MAX_EXAMPLES:
-        journal.note(f"Of {len(own):,} outliers, a random {MAX_EXAMPLES} are used.")
+        log.note(f"Of {len(own):,} outliers, a random {MAX_EXAMPLES} are used.")
     return own.rows(slice(MAX_EXAMPLES))
 
 

@@ -10,7 +10,7 @@ from sircplus.arrays import Array
 from sircplus.backends.base import Precision
 from sircplus.bundle.manifest import Expected, OperatingPoint, Rate, Target, Variant
 from sircplus.bundle.reading import Bundle
-from sircplus.bundle.stored_scores import Rows, StoredScores
+from sircplus.bundle.stored_scores import CalibrationRows, StoredScores
 from sircplus.decision import decide, exits_early, is_unfamiliar
 from sircplus.errors import UsageError
 from sircplus_calibration.fitting.cascade import choose_exit
@@ -35,7 +35,10 @@ def scored_variants(bundle: Bundle, point: OperatingPoint) -> list[ScoredVariant
 
 
 def fit_operating_point(
-    stages: Sequence[ScoredVariant], rows: Rows, target: Target, precisions_tried: int = 1
+    stages: Sequence[ScoredVariant],
+    rows: CalibrationRows,
+    target: Target,
+    precisions_tried: int = 1,
 ) -> OperatingPoint:
     """`precisions_tried` share a guarantee's 5%, since all rows help to choose among them."""
     if target.kind != "coverage" and not rows.labelled:
@@ -70,7 +73,7 @@ def rate(events: Array) -> Rate:
 def _threshold(
     scores: Sequence[StoredScores],
     exit_confidence: float | None,
-    rows: Rows,
+    rows: CalibrationRows,
     target: Target,
     risk: float,
 ) -> float:
@@ -96,7 +99,10 @@ def _threshold(
 
 
 def _expected(
-    stages: Sequence[ScoredVariant], rows: Rows, threshold: float, exit_confidence: float | None
+    stages: Sequence[ScoredVariant],
+    rows: CalibrationRows,
+    threshold: float,
+    exit_confidence: float | None,
 ) -> Expected:
     columns = [stage.scores.validation for stage in stages]
     decisions = decide(columns, threshold, exit_confidence)

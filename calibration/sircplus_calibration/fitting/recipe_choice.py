@@ -11,12 +11,12 @@ from sircplus_calibration.fitting.known_outliers import KNOWN_SCORES, KnownOutli
 from sircplus_calibration.fitting.recipes import fit_combination
 from sircplus_calibration.fitting.score_names import PAPER_RECIPE, PAPER_SECONDARIES, parse_score
 from sircplus_calibration.fitting.tuning import NEEDED_SCORES, Choice, Tuning
-from sircplus_calibration.options import Options
-from sircplus_calibration.progress import Journal, logger
+from sircplus_calibration.options import CalibrateOptions
+from sircplus_calibration.run_log import RunLog, logger
 
 
 @dataclass(frozen=True)
-class Evidence:
+class RecipeInputs:
     """One variant's scores. Tuning needs `synthetic` and `kinds`; `--outliers` gives `known`."""
 
     validation: ScoreTable
@@ -31,10 +31,10 @@ class Evidence:
 class RecipeChooser:
     """For one model. Its first variant chooses the scores, so that the later ones agree with it."""
 
-    def __init__(self, options: Options, journal: Journal, *, is_main: bool) -> None:
+    def __init__(self, options: CalibrateOptions, log: RunLog, *, is_main: bool) -> None:
         self.tuned = options.recipe == "tuned" and not options.score
         self._combination = parse_score(options.score) if options.score else PAPER_RECIPE
-        self._journal = journal
+        self._log = log
         self._is_main = is_main
         self._choice: Choice | None = None
         self._known_scores: tuple[str, ...] = ()
@@ -45,7 +45,7 @@ class RecipeChooser:
             *(KNOWN_SCORES if options.outliers else ()),
         ]
 
-    def fit(self, evidence: Evidence) -> Recipe:
+    def fit(self, evidence: RecipeInputs) -> Recipe:
         validation, correct, parameters = evidence.validation, evidence.correct, evidence.parameters
         if self.tuned:
             tuning = Tuning(validation, correct, evidence.synthetic, evidence.kinds, parameters)
@@ -66,13 +66,13 @@ class RecipeChooser:
         return known.recipe(self._known_scores)
 
     def _note(self, message: str) -> None:
-        self._journal.note(message if self._is_main else f"Fast model: {message}")
+        self._log.note(message if self._is_main else f"Fast model: {message}")
 
     def _point_out(self, paths: Sequence[Path], ordinary: Array) -> None:
         for path in sorted(path for path, flagged in zip(paths, ordinary, strict=True) if flagged):
             logger.info("Looks like an ordinary image: %r", str(path))
         if ordinary.any():
-            self._journal.warn(
+            self._log.warn(
                 f"{ordinary.sum():,} image(s) in --outliers look like ordinary images of a class. "
                 "If they are, remove them: images like them will be rejected more often."
             )

@@ -7,7 +7,7 @@ import numpy as np
 from sircplus.arrays import Array
 from sircplus.errors import UsageError
 from sircplus_calibration.execution.extraction import Features
-from sircplus_calibration.progress import Journal
+from sircplus_calibration.run_log import RunLog
 
 # With fewer images than this, half of them could neither fit a recipe nor test a guarantee.
 _FEWEST_TO_RESERVE = 60
@@ -30,11 +30,11 @@ class Split:
         return features.rows(np.searchsorted(features.positions, self.positions))
 
 
-def split_validation(features: Features, labels: Array, journal: Journal) -> Split:
+def split_validation(features: Features, labels: Array, log: RunLog) -> Split:
     digests, first = np.unique(features.digests, return_index=True)
     if repeats := len(features) - len(first):
         # A copy in the bank would make its twin look familiar, and tests assume independent rows.
-        journal.warn(f"{repeats:,} repeated validation image(s) were counted once.")
+        log.warn(f"{repeats:,} repeated validation image(s) were counted once.")
     if len(first) < _FEWEST:
         raise UsageError(
             f"--val has only {len(first)} distinct readable image(s). Give a few hundred."

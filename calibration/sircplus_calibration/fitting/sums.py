@@ -8,8 +8,9 @@ import numpy as np
 from sircplus.arrays import Array, unit_rows
 from sircplus.bundle.stored_scores import UNLABELLED
 from sircplus.scores.softmax import Softmax
+from sircplus_calibration.options import CalibrateOptions
 
-BANK_SIZE = 12_500
+BANK_SIZE = CalibrateOptions.bank_size
 # KL matching keeps classes × classes numbers, which is too many beyond this.
 MAX_TEMPLATE_CLASSES = 5_000
 _ROWS_PER_UPDATE = 512

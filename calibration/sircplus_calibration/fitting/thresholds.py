@@ -8,8 +8,7 @@ import numpy as np
 from sircplus.arrays import Array
 from sircplus.bundle.manifest import Target
 from sircplus.errors import UsageError
-
-DEFAULT_RECALL = 0.95
+from sircplus_calibration.options import DEFAULT_RECALL
 
 
 class UnreachableTargetError(UsageError):

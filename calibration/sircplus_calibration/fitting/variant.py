@@ -10,7 +10,7 @@ import safetensors.numpy
 from sircplus.arrays import Array, Tensors
 from sircplus.backends.base import Precision
 from sircplus.bundle.manifest import Variant
-from sircplus.bundle.stored_scores import Rows, StoredScores
+from sircplus.bundle.stored_scores import CalibrationRows, StoredScores
 from sircplus.errors import UsageError
 from sircplus.scores import Parameters
 from sircplus.scores.recipe import Recipe, ScoreTable
@@ -20,18 +20,18 @@ from sircplus_calibration.fitting.known_outliers import (
     usable_examples,
 )
 from sircplus_calibration.fitting.operating_point import ScoredVariant
-from sircplus_calibration.fitting.recipe_choice import Evidence, RecipeChooser
+from sircplus_calibration.fitting.recipe_choice import RecipeChooser, RecipeInputs
 from sircplus_calibration.fitting.reference import NO_FOLD, Reference
 from sircplus_calibration.fitting.score_names import (
     PAPER_SECONDARIES,
 )
 from sircplus_calibration.fitting.split import Split
-from sircplus_calibration.fitting.statistics import Examples
+from sircplus_calibration.fitting.statistics import Examples, neighbours_for
 from sircplus_calibration.fitting.synthetic import Synthetic, synthesize
 from sircplus_calibration.graph.network import Network
 from sircplus_calibration.graph.probes import probe_pixels
 from sircplus_calibration.inputs import Inputs
-from sircplus_calibration.options import Options
+from sircplus_calibration.options import CalibrateOptions
 
 UNFAMILIAR_QUANTILE = 0.95
 SAMPLE_IMAGES = 300
@@ -51,24 +51,24 @@ class FittedVariant(ScoredVariant):
 
 class VariantFitter:
     def __init__(
-        self, inputs: Inputs, split: Split, extraction: Extraction, options: Options
+        self, inputs: Inputs, split: Split, extraction: Extraction, options: CalibrateOptions
     ) -> None:
         self.inputs = inputs
         self.split = split
         self.extraction = extraction
         self.options = options
-        self.journal = extraction.journal
+        self.log = extraction.log
         self.probes = probe_pixels(inputs.preprocessing)
         self._other_digests: list[Array] = []
         self._choosers = {
-            role: RecipeChooser(options, self.journal, is_main=role == "main")
+            role: RecipeChooser(options, self.log, is_main=role == "main")
             for role in ("main", "fast")
         }
 
     @property
-    def rows(self) -> Rows:
+    def rows(self) -> CalibrationRows:
         others = np.unique(np.concatenate([np.empty(0, np.int64), *self._other_digests]))
-        return Rows(self.split.digests, self.split.labels, self.split.reserved, others)
+        return CalibrationRows(self.split.digests, self.split.labels, self.split.reserved, others)
 
     @cached_property
     def sample_pixels(self) -> Array:
@@ -98,15 +98,17 @@ class VariantFitter:
         )
         groups = reference.fit(self._training_rows(graph, title))
         bank_rows = len(groups["bank"]["rows"])
-        parameters = self.options.parameters(bank_rows, network.class_count)
-        with self.journal.step(f"{title}: fitting"):
+        parameters = Parameters(
+            neighbours=neighbours_for(bank_rows, network.class_count)
+        ).model_copy(update=self.options.score_overrides)
+        with self.log.step(f"{title}: fitting"):
             chooser = self._choosers[role]
             tables = self._score(
                 reference, rows | {"validation": validation}, chooser.score_names, parameters
             )
             unreserved, known = ~self.split.reserved, rows.get("known")
             correct = self.rows.correct(tables["validation"]["predicted"])
-            evidence = Evidence(
+            evidence = RecipeInputs(
                 validation=tables["validation"].rows(unreserved),
                 correct=correct[unreserved],
                 parameters=parameters,
@@ -145,7 +147,7 @@ class VariantFitter:
             by_kind = synthetic.by_kind(rows["synthetic"].features)
         if self.inputs.outliers:
             found = self.extraction.collect(graph, self.inputs.outliers, f"{title}: outliers")
-            rows["known"] = usable_examples(found, self.split.digests, self.journal)
+            rows["known"] = usable_examples(found, self.split.digests, self.log)
             known = rows["known"].features
             self._other_digests.append(found.digests)
         return rows, Examples(by_kind, known)
@@ -175,7 +177,7 @@ class VariantFitter:
             shared += len(rows) - len(own)
             yield own, train.labels[own.positions]
         if shared:
-            self.journal.warn(
+            self.log.warn(
                 f"{shared:,} image(s) are in both --train and --val and were kept out of the bank. "
                 "If the model trained on them, the service will reject more than promised."
             )

@@ -3,7 +3,6 @@
 import sys
 from datetime import UTC, datetime
 from importlib.metadata import version
-from typing import Any
 
 import safetensors.numpy
 from threadpoolctl import threadpool_limits
@@ -22,6 +21,7 @@ from sircplus.bundle.manifest import (
 from sircplus.bundle.reading import Bundle
 from sircplus.errors import UsageError
 from sircplus_calibration.data.checks import check_accuracy
+from sircplus_calibration.declaring import takes
 from sircplus_calibration.execution.cache import FeatureCache
 from sircplus_calibration.execution.extraction import Extraction
 from sircplus_calibration.execution.workers import open_workers
@@ -32,10 +32,10 @@ from sircplus_calibration.fitting.split import split_validation
 from sircplus_calibration.fitting.thresholds import choose_target
 from sircplus_calibration.fitting.variant import FittedVariant, VariantFitter
 from sircplus_calibration.inputs import Inputs, load_inputs
-from sircplus_calibration.options import Options
-from sircplus_calibration.progress import Journal
+from sircplus_calibration.options import CalibrateOptions
+from sircplus_calibration.packaging import package
 from sircplus_calibration.publishing import check_destination, publish
-from sircplus_calibration.sealing import seal
+from sircplus_calibration.run_log import RunLog
 
 # For each precision that can be served, a variant of every stage.
 Lineups = dict[Precision, list[FittedVariant]]
@@ -43,15 +43,15 @@ Lineups = dict[Precision, list[FittedVariant]]
 _WIDE_INTERVAL = 0.1
 
 
-def calibrate(model: object, **options: Any) -> Bundle:
+@takes(CalibrateOptions)
+def calibrate(settings: CalibrateOptions) -> Bundle:
     """Fit a model's statistics and threshold, and write the bundle.
 
     `model` is a `torch.nn.Module`, or whatever `sircplus calibrate --model` takes. The options
-    are the fields of `Options`; `val` and `out` are required.
+    are the fields of `CalibrateOptions`; `val` and `out` are required.
 
         calibrate(net, val="data/val", out="bundle", input_size=224, resize=256, mean=0.5, std=0.5)
     """
-    settings = Options.checked(options)
     target = choose_target(settings.recall, settings.coverage, settings.max_error)
     if settings.score and parse_score(settings.score).secondaries is None and settings.outliers:
         raise UsageError(
@@ -60,13 +60,11 @@ def calibrate(model: object, **options: Any) -> Bundle:
         )
     check_destination(settings.out)
 
-    journal = Journal(progress=settings.progress)
+    log = RunLog(progress=settings.progress)
     cache = FeatureCache(settings.cache) if settings.cache else None
     with open_workers(settings.device, settings.ray_address) as workers:
-        inputs = load_inputs(model, settings, journal)
-        extraction = Extraction(
-            inputs.preprocessing, workers, journal, cache, settings.max_unreadable
-        )
+        inputs = load_inputs(settings.model, settings, log)
+        extraction = Extraction(inputs.preprocessing, workers, log, cache, settings.max_unreadable)
         with threadpool_limits(1, user_api="blas"):  # the work is spread over threads already
             bundle = _fit_bundle(inputs, extraction, settings, target)
     if cache:
@@ -75,16 +73,18 @@ def calibrate(model: object, **options: Any) -> Bundle:
     return Bundle.open(settings.out)
 
 
-def _fit_bundle(inputs: Inputs, extraction: Extraction, options: Options, target: Target) -> Bundle:
-    main, journal = inputs.main, extraction.journal
+def _fit_bundle(
+    inputs: Inputs, extraction: Extraction, options: CalibrateOptions, target: Target
+) -> Bundle:
+    main, log = inputs.main, extraction.log
     features = extraction.collect(main.graph, inputs.val.paths, f"{main.name}, fp32: validation")
-    split = split_validation(features, inputs.val.labels, journal)
+    split = split_validation(features, inputs.val.labels, log)
     fitter = VariantFitter(inputs, split, extraction, options)
     validation = split.align(features)
     assert validation is not None
     del features
     if fitter.rows.labelled:
-        check_accuracy(validation.predicted, split.labels, inputs.classes, journal)
+        check_accuracy(validation.predicted, split.labels, inputs.classes, log)
     exact = fitter.fit(main, main.graph, "fp32", validation)
     del validation
 
@@ -118,7 +118,7 @@ def _add_fast_stage(lineups: Lineups, faster: FasterVariants) -> None:
         first = exact if precision == "fp32" else faster.of_fast(network, exact, main)
         lineups[precision] = [first, main]
         if faster.cascade_milliseconds(first, main) >= faster.milliseconds[main.variant.graph]:
-            fitter.journal.warn(
+            fitter.log.warn(
                 f"In {precision}, the fast model cannot answer enough images to save time. "
                 "Calibrate without --fast-model, or try another one."
             )
@@ -126,14 +126,14 @@ def _add_fast_stage(lineups: Lineups, faster: FasterVariants) -> None:
 
 def _assemble(lineups: Lineups, faster: FasterVariants, tried: int) -> Bundle:
     fitter = faster.fitter
-    inputs, rows, journal = fitter.inputs, fitter.rows, fitter.journal
+    inputs, rows, log = fitter.inputs, fitter.rows, fitter.log
     points = {
         precision: fit_operating_point(lineup, rows, faster.target, tried)
         for precision, lineup in lineups.items()
     }
     expected = points["fp32"].expected.rejection_rate
     if expected.high - expected.low > _WIDE_INTERVAL:
-        journal.warn(
+        log.warn(
             f"With {len(rows.labels):,} validation images the threshold is rough: the rejection "
             f"rate may be anywhere from {expected.low:.0%} to {expected.high:.0%}. A few hundred "
             "images make it steady."
@@ -179,8 +179,8 @@ def _assemble(lineups: Lineups, faster: FasterVariants, tried: int) -> Bundle:
                 for graph, time in faster.milliseconds.items()
                 if graph in files
             },
-            notes=tuple(journal.notes),
-            warnings=tuple(journal.warnings),
+            notes=tuple(log.notes),
+            warnings=tuple(log.warnings),
         ),
     )
-    return seal(manifest, files)
+    return package(manifest, files)

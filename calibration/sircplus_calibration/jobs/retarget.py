@@ -1,34 +1,28 @@
 """A new target for an existing bundle, from its stored scores."""
 
 from datetime import UTC, datetime
-from pathlib import Path
 
 from sircplus.bundle.manifest import REPORT_FILE, ROWS_FILE
 from sircplus.bundle.reading import Bundle
-from sircplus.bundle.stored_scores import Rows
+from sircplus.bundle.stored_scores import CalibrationRows
 from sircplus.errors import UsageError
-from sircplus_calibration.data.datasets import PathLike
+from sircplus_calibration.declaring import takes
 from sircplus_calibration.fitting.operating_point import fit_operating_point, scored_variants
 from sircplus_calibration.fitting.thresholds import choose_target
+from sircplus_calibration.options import RetargetOptions
+from sircplus_calibration.packaging import package
 from sircplus_calibration.publishing import check_destination, publish
-from sircplus_calibration.sealing import seal
 
 
-def retarget(
-    bundle: PathLike,
-    *,
-    out: PathLike,
-    recall: float | None = None,
-    coverage: float | None = None,
-    max_error: float | None = None,
-) -> Bundle:
+@takes(RetargetOptions)
+def retarget(options: RetargetOptions) -> Bundle:
     """Write a bundle with the same graphs and recipes, and thresholds for the new target."""
-    if recall is coverage is max_error is None:
+    if options.recall is options.coverage is options.max_error is None:
         raise UsageError("Give the new target: --recall, --coverage or --max-error.")
-    target = choose_target(recall, coverage, max_error)
-    source = Bundle.open(bundle)
-    check_destination(Path(out))
-    old, rows = source.manifest, Rows(**source.tensors(ROWS_FILE))
+    target = choose_target(options.recall, options.coverage, options.max_error)
+    source = Bundle.open(options.bundle)
+    check_destination(options.out)
+    old, rows = source.manifest, CalibrationRows(**source.tensors(ROWS_FILE))
     points = {
         name: fit_operating_point(
             scored_variants(source, point), rows, target, old.precisions_tried
@@ -41,5 +35,5 @@ def retarget(
         update={"target": target, "operating_points": points, "provenance": provenance}
     )
     files = {name: source.read(name) for name in old.files if name != REPORT_FILE}
-    publish(seal(manifest, files), Path(out))
-    return Bundle.open(out)
+    publish(package(manifest, files), options.out)
+    return Bundle.open(options.out)

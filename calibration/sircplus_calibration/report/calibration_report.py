@@ -4,9 +4,9 @@ import numpy as np
 
 from sircplus.bundle.manifest import ROWS_FILE, OperatingPoint
 from sircplus.bundle.reading import Bundle
-from sircplus.bundle.stored_scores import UNLABELLED, Rows, StoredScores
-from sircplus_calibration.evaluation.answers import Answers
+from sircplus.bundle.stored_scores import UNLABELLED, CalibrationRows, StoredScores
 from sircplus_calibration.evaluation.metrics import ID, Costs
+from sircplus_calibration.evaluation.outcomes import Outcomes
 from sircplus_calibration.fitting.scoring import join_tables
 from sircplus_calibration.report.canvas import kinds, styled
 from sircplus_calibration.report.page import render
@@ -22,27 +22,27 @@ def calibration_report(bundle: Bundle) -> str:
     # Calibration adds a precision only if it is faster, so that one is served where it was made.
     precision = min(manifest.operating_points, key=lambda name: name == "fp32")
     point = manifest.operating_points[precision]
-    answers, recipe = _stored_answers(bundle, point), manifest.variants(point)[-1].recipe
-    groups = kinds(answers, "Outliers")
+    outcomes, recipe = _stored_outcomes(bundle, point), manifest.variants(point)[-1].recipe
+    groups = kinds(outcomes, "Outliers")
     with styled():
         plots = {
-            "histograms": histograms(answers, groups),
-            "planes": planes(answers, groups, recipe),
+            "histograms": histograms(outcomes, groups),
+            "planes": planes(outcomes, groups, recipe),
         }
-        if answers.correct.any():
-            curves = {"Served": answers.served_sweep().curve()}
+        if outcomes.correct.any():
+            curves = {"Served": outcomes.served_sweep().curve()}
             if recipe.secondaries:
-                last = answers.stages[-1]
-                primary = answers.last_stage_sweep(last["confidence"] + last["penalty"])
+                last = outcomes.stages[-1]
+                primary = outcomes.last_stage_sweep(last["confidence"] + last["penalty"])
                 curves[f"{recipe.primary} alone"] = primary.curve()
-            plots["risk"] = risk_curves(answers, curves, _ERROR_RATE, "Answers that are wrong (%)")
-            if not answers.inside.all():
+            plots["risk"] = risk_curves(outcomes, curves, _ERROR_RATE, "Answers that are wrong (%)")
+            if not outcomes.inside.all():
                 plots["costs"] = cost_curves(curves, _EVEN, RISK_AT_95)
-    classes = answers.by_class(manifest.classes)
+    classes = outcomes.by_class(manifest.classes)
     return render(
         "calibration.html",
         manifest,
-        answers,
+        outcomes,
         classes,
         plots=plots,
         precision=precision,
@@ -51,12 +51,12 @@ def calibration_report(bundle: Bundle) -> str:
     )
 
 
-def _stored_answers(bundle: Bundle, point: OperatingPoint) -> Answers:
-    labels = Rows(**bundle.tensors(ROWS_FILE)).labels
+def _stored_outcomes(bundle: Bundle, point: OperatingPoint) -> Outcomes:
+    labels = CalibrationRows(**bundle.tensors(ROWS_FILE)).labels
     stored = [
         StoredScores.unpack(bundle.tensors(v.scores)) for v in bundle.manifest.variants(point)
     ]
     stages = [join_tables(list(filter(None, (s.validation, s.outliers)))) for s in stored]
     outliers = (0, len(stages[-1]["confidence"]) - len(labels))
     sets = np.pad(np.full(len(labels), ID), outliers, constant_values=1)
-    return Answers(point, stages, sets, np.pad(labels, outliers, constant_values=UNLABELLED))
+    return Outcomes(point, stages, sets, np.pad(labels, outliers, constant_values=UNLABELLED))

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from sircplus.arrays import Array
-from sircplus_calibration.evaluation.answers import Answers
+from sircplus_calibration.evaluation.outcomes import Outcomes
 
 INK, MUTED = "#1c2530", "#66717e"
 RIGHT, WRONG, OOD = "#2a7ab9", "#d1495b", "#dd9a1c"
@@ -48,10 +48,10 @@ class Kind:
     rows: Array
 
 
-def kinds(answers: Answers, ood_name: str) -> list[Kind]:
-    inside, correct = answers.inside, answers.correct
+def kinds(outcomes: Outcomes, ood_name: str) -> list[Kind]:
+    inside, correct = outcomes.inside, outcomes.correct
     found = [Kind("Validation images", RIGHT, inside)]
-    if answers.labelled:
+    if outcomes.labelled:
         found = [
             Kind("Classified rightly", RIGHT, correct),
             Kind("Classified wrongly", WRONG, inside & ~correct),

@@ -25,8 +25,8 @@ def evaluation_report(
     manifest: Manifest, evaluation: Evaluation, measured: Measured, pictures: Sequence[Array]
 ) -> str:
     """`pictures` are the network's input for each of the evaluation's mistakes."""
-    answers, costs = measured.answers, Costs(evaluation.alpha, evaluation.beta)
-    recipe, groups = manifest.variants(answers.point)[-1].recipe, kinds(answers, "OOD")
+    outcomes, costs = measured.outcomes, Costs(evaluation.alpha, evaluation.beta)
+    recipe, groups = manifest.variants(outcomes.point)[-1].recipe, kinds(outcomes, "OOD")
     scores = evaluation.scores
     curves = {"Served": measured.sweeps[SERVED].curve()} | {
         name: measured.sweeps[name].curve()
@@ -35,11 +35,11 @@ def evaluation_report(
     }
     with styled():
         plots = {
-            "histograms": histograms(answers, groups),
-            "planes": planes(answers, groups, recipe),
+            "histograms": histograms(outcomes, groups),
+            "planes": planes(outcomes, groups, recipe),
         }
-        if answers.correct.any():
-            plots["risk"] = risk_curves(answers, curves, costs, "Risk × 100")
+        if outcomes.correct.any():
+            plots["risk"] = risk_curves(outcomes, curves, costs, "Risk × 100")
             if evaluation.ood_sets:
                 plots["costs"] = cost_curves(curves, costs, RISK_AT_95 | AURR)
     mistakes = [
@@ -49,7 +49,7 @@ def evaluation_report(
     return render(
         "evaluation.html",
         manifest,
-        answers,
+        outcomes,
         evaluation.classes,
         evaluation=evaluation,
         precision=evaluation.precision,

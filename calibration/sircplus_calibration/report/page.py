@@ -8,11 +8,11 @@ from importlib.metadata import version
 import jinja2
 
 from sircplus.bundle.manifest import Manifest
-from sircplus_calibration.evaluation import wording
-from sircplus_calibration.evaluation.answers import Answers
+from sircplus_calibration.evaluation import formatting
+from sircplus_calibration.evaluation.outcomes import Outcomes
 from sircplus_calibration.evaluation.results import ClassFigures
 from sircplus_calibration.fitting.operating_point import rate
-from sircplus_calibration.report.hundred import of_hundred
+from sircplus_calibration.report.headline import headline_figures
 
 _CLASSES_SHOWN = 10
 # With fewer images, chance alone would make some of many classes look shut out.
@@ -22,7 +22,7 @@ _FEWEST_TO_JUDGE_A_CLASS = 5
 def render(
     template: str,
     manifest: Manifest,
-    answers: Answers,
+    outcomes: Outcomes,
     classes: Sequence[ClassFigures],
     **context: object,
 ) -> str:
@@ -32,13 +32,13 @@ def render(
         .get_template(template)
         .render(
             manifest=manifest,
-            point=answers.point,
-            recipe=manifest.variants(answers.point)[-1].recipe,
-            labelled=answers.labelled,
-            images=int(answers.inside.sum()),
-            has_ood=not answers.inside.all(),
-            accepted_error=rate(~answers.correct[answers.inside & answers.decisions.accepted]),
-            hundred=of_hundred(answers),
+            point=outcomes.point,
+            recipe=manifest.variants(outcomes.point)[-1].recipe,
+            labelled=outcomes.labelled,
+            images=int(outcomes.inside.sum()),
+            has_ood=not outcomes.inside.all(),
+            accepted_error=rate(~outcomes.correct[outcomes.inside & outcomes.decisions.accepted]),
+            headline=headline_figures(outcomes),
             classes=classes,
             rejected_most=[figures for figures in classes[:_CLASSES_SHOWN] if figures.rejected],
             shut_out=[figures for figures in judged if 2 * figures.rejected > figures.images],
@@ -62,10 +62,10 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters.update(
-        points=wording.points,
-        percent=wording.percent,
-        interval=wording.interval,
-        verdict=wording.verdict,
+        points=formatting.points,
+        percent=formatting.percent,
+        interval=formatting.interval,
+        verdict=formatting.verdict,
         data_url=_data_url,
         number="{:,}".format,
         plain="{:g}".format,

@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from sircplus.arrays import Array
-from sircplus_calibration.evaluation.answers import Answers
 from sircplus_calibration.evaluation.metrics import Costs, Curve
+from sircplus_calibration.evaluation.outcomes import Outcomes
 from sircplus_calibration.report.canvas import INK, MUTED, as_svg, panels
 
 Measure = Callable[[Curve, Costs], Array]
@@ -29,7 +29,7 @@ _LINES: tuple[dict[str, Any], ...] = (
 )
 
 
-def risk_curves(answers: Answers, curves: Mapping[str, Curve], costs: Costs, risk: str) -> bytes:
+def risk_curves(outcomes: Outcomes, curves: Mapping[str, Curve], costs: Costs, risk: str) -> bytes:
     """The first curve is the served one. `risk` names the vertical axis."""
     figure, (by_recall, by_coverage) = panels(2)
     highest = 0.0
@@ -40,8 +40,8 @@ def risk_curves(answers: Answers, curves: Mapping[str, Curve], costs: Costs, ris
         by_coverage.plot(100 * coverage[shown], risks[shown], **line)
         highest = max(highest, risks[coverage >= _SETTLED_COVERAGE].max())
 
-    shares, everything = answers.shares, next(iter(curves.values())).risk(costs)[-1]
-    recall = answers.decisions.accepted[answers.correct].mean()
+    shares, everything = outcomes.shares, next(iter(curves.values())).risk(costs)[-1]
+    recall = outcomes.decisions.accepted[outcomes.correct].mean()
     for panel, position, title in (
         (by_recall, recall, "Recall: correctly classified images answered (%)"),
         (by_coverage, shares.coverage(costs), "Coverage: all traffic answered (%)"),

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from sircplus.arrays import Array
 from sircplus.scores.recipe import Recipe, Secondary
-from sircplus_calibration.evaluation.answers import Answers
+from sircplus_calibration.evaluation.outcomes import Outcomes
 from sircplus_calibration.report.canvas import INK, Kind, as_svg, panels
 
 _DOTS_OF_EACH_KIND = 400
@@ -16,12 +16,12 @@ _PANELS_IN_A_ROW = 3
 _CONTOURS = 12
 
 
-def histograms(answers: Answers, kinds: Sequence[Kind]) -> bytes:
+def histograms(outcomes: Outcomes, kinds: Sequence[Kind]) -> bytes:
     figure, (panel,) = panels(1)
-    confidence, threshold = answers.decisions.confidence, answers.point.threshold
-    low, high = _extent(confidence, answers.inside, threshold)
+    confidence, threshold = outcomes.decisions.confidence, outcomes.point.threshold
+    low, high = _extent(confidence, outcomes.inside, threshold)
     # The threshold is an edge, so that no bar holds both answered and rejected images.
-    width = (high - low) / np.clip(2 * math.sqrt(answers.inside.sum()), 20, 60)
+    width = (high - low) / np.clip(2 * math.sqrt(outcomes.inside.sum()), 20, 60)
     steps = np.arange((low - threshold) // width, (high - threshold) // width + 2)
     edges = threshold + width * steps
     for kind in kinds:
@@ -40,16 +40,16 @@ def histograms(answers: Answers, kinds: Sequence[Kind]) -> bytes:
     return as_svg(figure)
 
 
-def planes(answers: Answers, kinds: Sequence[Kind], recipe: Recipe) -> bytes:
+def planes(outcomes: Outcomes, kinds: Sequence[Kind], recipe: Recipe) -> bytes:
     """A panel for each secondary score. Without any, `knn` shows what the recipe cannot see."""
-    secondaries, columns = recipe.secondaries or (), answers.stages[-1]
+    secondaries, columns = recipe.secondaries or (), outcomes.stages[-1]
     names = [secondary.name for secondary in secondaries] or ["knn"]
     figure, axes = panels(min(len(names), _PANELS_IN_A_ROW), -(-len(names) // _PANELS_IN_A_ROW))
-    primary, threshold = columns["confidence"] + columns["penalty"], answers.point.threshold
-    across = _extent(primary, answers.inside, threshold)
+    primary, threshold = columns["confidence"] + columns["penalty"], outcomes.point.threshold
+    across = _extent(primary, outcomes.inside, threshold)
     title = recipe.primary + ("" if recipe.secondaries is None else ", on a log scale")
     for panel, name in zip(axes, names, strict=False):
-        low, high = _extent(columns[name], answers.inside)
+        low, high = _extent(columns[name], outcomes.inside)
         upward = (low, high + 0.2 * (high - low))
         for kind in kinds:
             rows = np.random.default_rng(0).permutation(np.flatnonzero(kind.rows))

@@ -1,19 +1,17 @@
 """The user's word on preprocessing, merged with the model's own."""
 
 import math
-from collections.abc import Sequence
-from typing import Literal
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import ValidationError
 
 from sircplus.errors import UsageError, describe
-from sircplus.images.preprocessing import Interpolation, Preprocessing, Side
-from sircplus_calibration.progress import Journal
+from sircplus.images.preprocessing import Preprocessing
+from sircplus_calibration.options import InputOptions, Levels, Size
+from sircplus_calibration.run_log import RunLog
 from sircplus_calibration.sources.source import Declared
-
-Size = Side | tuple[Side, Side]
-Levels = float | Sequence[float]
 
 _IMAGENET_OPTIONS = "--mean 0.485,0.456,0.406 --std 0.229,0.224,0.225 --resize 256"
 _HINTS = {
@@ -23,28 +21,6 @@ _HINTS = {
     "--std": "what they are then divided by; 1 for none, 1/255 if the model takes 0..255",
     "--resize": "the shorter side before the centre crop; or `squash`; or `pad`",
 }
-
-
-class InputOptions(BaseModel):
-    """Overrides for the model's own preprocessing. Sizes are (height, width).
-
-    `mean` and `std` are for values in 0..1, or for 0..255 if any of them is above 1.
-    """
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-    input_size: Size | None = None
-    channels: Literal[1, 3] | None = None
-    resize: Size | Literal["squash", "pad"] | None = None
-    interpolation: Interpolation | None = None
-    mean: Levels | None = None
-    std: Levels | None = None
-    bgr: bool = False
-    value_range: tuple[float, float] | None = None
-
-    @property
-    def size(self) -> tuple[int, int] | None:
-        return None if self.input_size is None else _pair(self.input_size)
 
 
 def resolve_preprocessing(name: str, declared: Declared, given: InputOptions) -> Preprocessing:
@@ -107,15 +83,13 @@ def resolve_preprocessing(name: str, declared: Declared, given: InputOptions) ->
         raise UsageError(f"The preprocessing is not valid: {describe(error)}.") from error
 
 
-def warn_of_other_levels(
-    name: str, declared: Declared, used: Preprocessing, journal: Journal
-) -> None:
+def warn_of_other_levels(name: str, declared: Declared, used: Preprocessing, log: RunLog) -> None:
     """A wrong mean or deviation costs accuracy, but often too little to be noticed."""
     if not (declared.mean and declared.std) or len(declared.mean) != used.channels:
         return
     if not np.allclose([declared.mean, declared.std], [used.mean, used.std], atol=0.005):
         mean, std = (",".join(f"{v:.4g}" for v in own) for own in (declared.mean, declared.std))
-        journal.warn(
+        log.warn(
             f"{name} was published with --mean {mean} --std {std}. Unless your training used the "
             "values that you gave instead, omit both options."
         )
@@ -132,8 +106,10 @@ def _in_unit_range(given: InputOptions) -> InputOptions:
             "--mean and --std mix values for pixels in 0..1 with values for 0..255. Give both on "
             "one scale, as in --mean 0.5 --std 0.25 or --mean 127.5 --std 63.75."
         )
-    scaled = {name: [value / 255 for value in part] for name, part in levels.items() if part}
-    return given.model_copy(update=scaled)
+    scaled: dict[str, Any] = {
+        name: [value / 255 for value in part] for name, part in levels.items() if part
+    }
+    return replace(given, **scaled)
 
 
 def _pair(size: Size) -> tuple[int, int]:

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from sircplus_calibration.options import default_cache
 from sircplus_cli.options import option
 
 EXAMPLE = "sircplus demo"
@@ -23,13 +24,12 @@ def demo(
     On a terminal it then keeps serving until Ctrl-C.
     """
     from sircplus.errors import needs_extra
-    from sircplus_calibration.execution.cache import default_folder
     from sircplus_cli.output.summary import print_summary
     from sircplus_cli.tour import give_tour
 
     with needs_extra("torch", "The demo"):
         from sircplus_calibration.demo.model import prepare
-    folder = folder or default_folder() / "demo"
+    folder = folder or default_cache() / "demo"
     print_summary(prepare(folder), folder / "bundle")
     if serve:
         give_tour(folder, port, keep_serving=sys.stdin.isatty() and sys.stdout.isatty())

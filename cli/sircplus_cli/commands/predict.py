@@ -2,26 +2,26 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
-from sircplus_cli import options
+from sircplus_calibration.options import RunOptions
+from sircplus_cli.options import BundleArgument, offers
 
 EXAMPLE = "sircplus predict bundle photos/ --format csv > answers.csv"
 
 
+@offers(RunOptions)
 def predict(
-    bundle: options.BundleArgument,
+    bundle: BundleArgument,
     paths: Annotated[
         list[Path], typer.Argument(metavar="PATH...", help="Image files and folders.")
     ],
     output_format: Annotated[
         Literal["table", "jsonl", "csv"], typer.Option("--format", help="One row for each image.")
     ] = "table",
-    device: options.DeviceOption = "auto",
-    precision: options.ServedPrecision = "auto",
-    ray_address: options.RayAddress = None,
+    **keywords: Any,
 ) -> None:
     """Classify files and folders. Exits with 1 if any image could not be answered."""
     from sircplus.bundle.reading import Bundle
@@ -30,9 +30,10 @@ def predict(
     from sircplus_calibration.jobs.predict import predict_files
     from sircplus_cli.output.prediction_rows import WRITERS
 
+    options = RunOptions(**keywords)
     opened, write, tally = Bundle.open(bundle), WRITERS[output_format], Counter[str]()
-    with open_workers(device, ray_address) as workers:
-        for path, outcome in predict_files(opened, paths, workers, precision):
+    with open_workers(options.device, options.ray_address) as workers:
+        for path, outcome in predict_files(opened, paths, workers, options.precision):
             write(str(path), outcome, not tally)
             tally["failed" if isinstance(outcome, SircplusError) else outcome.decision] += 1
     if not tally:

@@ -6,8 +6,8 @@ from rich import box
 from rich.table import Table
 
 from sircplus.parallel import batched
+from sircplus_calibration.evaluation.formatting import interval, percent, points, verdict
 from sircplus_calibration.evaluation.results import SERVED, Evaluation
-from sircplus_calibration.evaluation.wording import interval, percent, points, verdict
 from sircplus_cli.output.terminal import printable, result_console
 
 _WIDTH = 80

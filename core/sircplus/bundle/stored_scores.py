@@ -35,7 +35,7 @@ class StoredScores:
 
 
 @dataclass(frozen=True)
-class Rows:
+class CalibrationRows:
     """The calibration images, known only by a 64-bit hash of their preprocessed pixels.
 
     `labels` and `reserved` follow `validation`. A reserved row has shaped no statistic or recipe.

@@ -5,9 +5,9 @@ import pytest
 
 from sircplus.bundle.manifest import OperatingPoint
 from sircplus.scores.recipe import Recipe, Secondary
-from sircplus_calibration.evaluation.answers import Answers
+from sircplus_calibration.evaluation.outcomes import Outcomes
 from sircplus_calibration.report.canvas import kinds, styled
-from sircplus_calibration.report.hundred import of_hundred
+from sircplus_calibration.report.headline import headline_figures
 from sircplus_calibration.report.score_plots import histograms, planes
 
 
@@ -16,7 +16,7 @@ def answers_for(confidence, threshold, wrong=0, names=("knn",)):
     columns = dict.fromkeys(("confidence", *names), np.asarray(confidence, float))
     columns |= {"penalty": np.zeros(count), "predicted": np.zeros(count, int)}
     point = OperatingPoint.model_construct(threshold=threshold, exit_confidence=None)
-    return Answers(point, [columns], np.zeros(count, int), (np.arange(count) < wrong).astype(int))
+    return Outcomes(point, [columns], np.zeros(count, int), (np.arange(count) < wrong).astype(int))
 
 
 @pytest.mark.parametrize(
@@ -28,15 +28,15 @@ def test_odd_confidences_and_many_secondaries_are_drawn(confidence):
     names = ["$a$", "<b>x</b>", "$\\nope{$", "fourth"]
     blends = (Secondary(name=n, blend={"knn": 1}, mean=0, deviation=1, a=-3, b=1) for n in names)
     recipe = Recipe(primary="entropy", secondaries=tuple(blends))
-    answers = answers_for(confidence, confidence[1], 1, names)
-    groups = kinds(answers, "OOD")
+    outcomes = answers_for(confidence, confidence[1], 1, names)
+    groups = kinds(outcomes, "OOD")
     with styled():
-        plots = histograms(answers, groups), planes(answers, groups, recipe)
+        plots = histograms(outcomes, groups), planes(outcomes, groups, recipe)
     histogram, plane = (set(ElementTree.fromstring(svg).itertext()) for svg in plots)
     assert {"Classified rightly (2)", "Classified wrongly (1)"} <= histogram
     assert {f"S₂: {name}" for name in names} <= plane
 
 
 def test_a_rare_mistake_is_not_rounded_to_none():
-    hundred = of_hundred(answers_for(-np.arange(5000), threshold=-4499, wrong=1))
+    hundred = headline_figures(answers_for(-np.arange(5000), threshold=-4499, wrong=1))
     assert (hundred.answered, hundred.rejected, hundred.wrong) == (90, 10, 0.02)

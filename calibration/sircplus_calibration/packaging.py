@@ -8,7 +8,7 @@ from sircplus.bundle.reading import Bundle
 from sircplus_calibration.report.calibration_report import calibration_report
 
 
-def seal(manifest: Manifest, files: Mapping[str, bytes]) -> Bundle:
+def package(manifest: Manifest, files: Mapping[str, bytes]) -> Bundle:
     """A bundle in memory, ready to publish."""
     hashes = {name: _sha256(files[name]) for name in sorted(files)}
     manifest = manifest.model_copy(update={"files": hashes, "format_version": FORMAT_VERSION})

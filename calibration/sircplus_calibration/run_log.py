@@ -10,7 +10,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 logger = logging.getLogger("sircplus.calibration")
 
 
-class Journal:
+class RunLog:
     """Messages must name no file: they are stored in the bundle. `logger` is for the rest."""
 
     def __init__(self, *, progress: bool = False) -> None:

@@ -3,8 +3,8 @@ import pytest
 
 from sircplus.bundle.manifest import OperatingPoint
 from sircplus.bundle.stored_scores import UNLABELLED
-from sircplus_calibration.evaluation.answers import Answers
 from sircplus_calibration.evaluation.metrics import Costs
+from sircplus_calibration.evaluation.outcomes import Outcomes
 
 
 def exact_bound(images):
@@ -25,6 +25,6 @@ def test_no_mistake_seen_does_not_make_a_risk_of_0_certain(ood, costs, high):
     sets = np.repeat([0, 1], [100, ood])
     columns = {"confidence": 1.0 - 2 * sets, "predicted": np.zeros(len(sets), int)}
     point = OperatingPoint.model_construct(threshold=0.0)
-    answers = Answers(point, [columns], sets, np.where(sets, UNLABELLED, 0))
-    risk = answers.at_threshold(["other"] if ood else [], costs).risk
+    outcomes = Outcomes(point, [columns], sets, np.where(sets, UNLABELLED, 0))
+    risk = outcomes.at_threshold(["other"] if ood else [], costs).risk
     assert (risk.value, risk.low, risk.high) == pytest.approx((0, 0, high))

@@ -18,7 +18,7 @@ from sircplus_calibration.fitting.operating_point import rate
 
 
 @dataclass(frozen=True)
-class Answers:
+class Outcomes:
     """Each stage's columns for the same images. Those outside the ID set are `UNLABELLED`."""
 
     point: OperatingPoint

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-from sircplus_calibration.evaluation.answers import Answers
+from sircplus_calibration.evaluation.outcomes import Outcomes
 
 _MOST_DECIMALS = 3
 
 
 @dataclass(frozen=True)
-class Hundred:
+class Headline:
     """Rounded so that the parts add up, and so that a small part does not read as none."""
 
     answered: float
@@ -21,15 +21,15 @@ class Hundred:
     ood_rejected: float
 
 
-def of_hundred(answers: Answers) -> Hundred:
-    shares = answers.shares
+def headline_figures(outcomes: Outcomes) -> Headline:
+    shares = outcomes.shares
     answered, wrong = 100 * float(shares.right + shares.wrong), 100 * float(shares.wrong)
-    wrong_before = 100 * float((~answers.correct[answers.inside]).mean())
+    wrong_before = 100 * float((~outcomes.correct[outcomes.inside]).mean())
     decimals = _decimals(answered, 100 - answered, wrong, wrong_before)
     answered, wrong, wrong_before = (round(n, decimals) for n in (answered, wrong, wrong_before))
     ood = 100 * float(shares.ood)
     ood = round(ood, _decimals(ood, 100 - ood))
-    return Hundred(
+    return Headline(
         answered=answered,
         rejected=100 - answered,
         right=answered - wrong,
