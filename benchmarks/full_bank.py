@@ -16,7 +16,7 @@ from sircplus.arrays import unit_rows
 from sircplus.classifier import SelectiveClassifier
 from sircplus.images.decoding import decode
 from sircplus.images.files import walk_images
-from sircplus_service.metrics import STEPS
+from sircplus_service.observability.metrics import STEPS
 
 _CROPS = 8
 

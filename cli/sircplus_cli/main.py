@@ -34,6 +34,8 @@ class _Command(typer.core.TyperCommand):
     allow_extra_args = True
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        if self.name == "serve":
+            self.params = serve.parameters()
         if extra := super().parse_args(ctx, args):
             ctx.fail(
                 f"Unexpected: {' '.join(extra[:3])}. Join a list with commas and no spaces, put "

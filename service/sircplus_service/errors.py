@@ -1,10 +1,6 @@
-"""The service's own errors, and the one JSON shape in which every error is sent."""
-
-from pydantic import BaseModel, Field
+"""The service's own errors."""
 
 from sircplus.errors import SircplusError
-
-RETRY_AFTER_SECONDS = 1
 
 
 class UnauthorizedError(SircplusError):
@@ -57,16 +53,6 @@ class RequestTimeoutError(SircplusError):
 class EngineDownError(SircplusError):
     code = "engine_down"
     status = 503
-
-
-class ErrorBody(BaseModel):
-    error: str = Field(description="What went wrong, in words.")
-    code: str = Field(description="A stable name for the kind of error.")
-    request_id: str | None = None
-
-
-def error_body(error: SircplusError, request_id: str) -> ErrorBody:
-    return ErrorBody(error=str(error), code=error.code, request_id=request_id)
 
 
 def error_codes() -> list[str]:

@@ -1,17 +1,22 @@
 """The service's settings. Each is an option of `sircplus serve` and a `SIRCPLUS_*` variable."""
 
+from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import DirectoryPath, Field, SecretStr, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from sircplus.backends.choice import DeviceChoice
+from sircplus.backends.choice import DeviceChoice, default_workers
 from sircplus.classifier import PrecisionChoice
 from sircplus.images.decoding import MAX_PIXELS
 from sircplus.process import available_cores
 
 MEGABYTE = 1 << 20
+
+
+def _option(default: object, metavar: str, meaning: str, **bounds: Any) -> Any:
+    return Field(default, title=metavar, description=meaning, **bounds)
 
 
 class Settings(BaseSettings):
@@ -21,30 +26,50 @@ class Settings(BaseSettings):
         env_prefix="SIRCPLUS_", env_ignore_empty=True, frozen=True, allow_inf_nan=False
     )
 
-    bundle: Path
-    host: str = "127.0.0.1"
-    port: int = Field(8080, ge=0, le=65535)
-    device: DeviceChoice = "auto"
-    precision: PrecisionChoice = "auto"
-    workers: int = Field(1, ge=1)
-    threads: int | None = Field(None, ge=1)
-    api_keys: Annotated[tuple[SecretStr, ...], NoDecode] = ()
-    log_level: Literal["debug", "info", "warning", "error"] = "info"
-    samples: DirectoryPath | None = None
-    reload_interval: float = Field(1.0, ge=0)
+    bundle: Path = _option(..., "BUNDLE", "A folder written by `calibrate`.")
+    host: str = _option("127.0.0.1", "HOST", "0.0.0.0 serves other machines too.")
+    port: int = _option(8080, "PORT", "0 takes a free one.", ge=0, le=65535)
+    device: DeviceChoice = _option(
+        "auto", "DEVICE", "cpu, or cuda or cuda:N, which fail unless a GPU works."
+    )
+    precision: PrecisionChoice = _option(
+        "auto", "PRECISION", "fp32, fp16 or int8; auto takes the fastest that passes its probes."
+    )
+    workers: int | None = _option(
+        None, "N", "Processes. Default: 1 on a CPU, and enough to keep a GPU busy.", ge=1
+    )
+    threads: int | None = _option(
+        None, "N", "For each worker. Default: its share of the CPU quota.", ge=1
+    )
+    api_keys: Annotated[tuple[SecretStr, ...], NoDecode] = _option(
+        (), "KEYS", "Keys to require, separated by commas. Prefer the variable."
+    )
+    log_level: Literal["debug", "info", "warning", "error"] = _option(
+        "info", "LEVEL", "debug, info (a line a request), warning or error."
+    )
+    samples: DirectoryPath | None = _option(
+        None, "FOLDER", "Images for the page at / to offer. They need no key."
+    )
+    reload_interval: float = _option(
+        1, "SECONDS", "Between looks for a new bundle; 0 for SIGHUP only.", ge=0
+    )
+    request_timeout: float = _option(60, "SECONDS", "For one request.", gt=0)
 
-    max_body_mb: float = Field(200, gt=0)
-    max_pixels: int = Field(MAX_PIXELS, ge=1)
-    max_batch_images: int = Field(128, ge=1)
-    max_queue: int = Field(256, ge=1)
-    max_decode_mb: float | None = Field(None, gt=0)
-    max_upload_mb: float = Field(2048, gt=0)
-    request_timeout: float = Field(60, gt=0)
+    max_body_mb: float = _option(200, "MB", "One request's body.", gt=0)
+    max_pixels: int = _option(MAX_PIXELS, "N", "In one image.", ge=1)
+    max_batch_images: int = _option(128, "N", "In one request.", ge=1)
+    max_queue: int = _option(256, "N", "Images not yet answered.", ge=1)
+    max_decode_mb: float | None = _option(
+        None, "MB", "Memory of decodes in flight. Default: 1536 + 256 a thread.", gt=0
+    )
+    max_upload_mb: float = _option(2048, "MB", "All bodies in flight.", gt=0)
 
-    review_folder: Path | None = None
-    review_max_mb: float = Field(1024, gt=0)
-    review_rejected: float = Field(0.25, ge=0, le=1)
-    review_accepted: float = Field(0.02, ge=0, le=1)
+    review_folder: Path | None = _option(
+        None, "FOLDER", "Keep a sample of images here. By default none is stored."
+    )
+    review_max_mb: float = _option(1024, "MB", "Its size.", gt=0)
+    review_rejected: float = _option(0.25, "SHARE", "Of the rejected images.", ge=0, le=1)
+    review_accepted: float = _option(0.02, "SHARE", "Of the accepted images.", ge=0, le=1)
 
     @field_validator("api_keys", mode="before")
     @classmethod
@@ -55,9 +80,13 @@ class Settings(BaseSettings):
             raise ValueError("it holds no key; unset it to serve without keys")
         return keys
 
+    @cached_property
+    def worker_count(self) -> int:
+        return self.workers or default_workers(self.device)
+
     @property
     def worker_threads(self) -> int:
-        return self.threads or max(1, available_cores() // self.workers)
+        return self.threads or max(1, available_cores() // self.worker_count)
 
     @property
     def decode_bytes(self) -> int:

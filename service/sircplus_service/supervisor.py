@@ -1,107 +1,125 @@
-"""uvicorn's supervisor of worker processes, with reloads in place and an even spread of clients."""
+"""Several worker processes on one port: starting, reloading, replacing and stopping them."""
 
 import logging
+import math
+import multiprocessing
 import os
-import signal
 import socket
 import sys
+import tempfile
+import threading
 import time
-from dataclasses import dataclass
+from contextlib import suppress
+from typing import Any
 
-import uvicorn
 from prometheus_client import multiprocess
-from uvicorn.config import STARTUP_FAILURE
-from uvicorn.supervisors.multiprocess import Multiprocess, Process
+
+from sircplus.errors import SircplusError
+from sircplus_service.observability.logs import configure_logging
+from sircplus_service.observability.metrics import MULTIPROCESS_VARIABLE
+from sircplus_service.settings import Settings
+from sircplus_service.signals import on_hangup, on_stop
 
 logger = logging.getLogger(__name__)
 
-_WORKER_SECONDS = 60
+_TICK_SECONDS = 0.1
+_FROZEN_SECONDS = 60
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 5, 300
 # From one listener, whichever worker is awake takes a whole pool of connections and keeps them.
 # Linux deals them out among several.
 _LISTENER_EACH = sys.platform == "linux"
 
 
-@dataclass
-class _Replacement:
-    due: float | None = 0  # None once it has been started
-    pause: float = _FIRST_RETRY_SECONDS
+class _Child:
+    """A worker's process. Its pipe carries reloads there, and once it serves, heartbeats back."""
+
+    def __init__(self, settings: Settings, listener: socket.socket, number: int) -> None:
+        spawning = multiprocessing.get_context("spawn")  # neither threads nor CUDA survive a fork
+        self.pipe, theirs = spawning.Pipe()
+        self.process = spawning.Process(target=_work, args=(settings, listener, number, theirs))
+        self.has_served, self._heard_at = False, math.inf
+        with listener, theirs:  # its listener ends with it, so no client waits for one that is gone
+            self.process.start()
+
+    def is_alive(self) -> bool:
+        with suppress(EOFError, OSError):
+            while self.pipe.poll():
+                self.has_served, self._heard_at = self.pipe.recv(), time.monotonic()
+        return self.process.is_alive() and time.monotonic() < self._heard_at + _FROZEN_SECONDS
 
 
-class Supervisor(Multiprocess):
-    """A worker's listener ends with the worker, so no client waits for one that is gone."""
+class Supervisor:
+    """A replacement takes the number, and so the device, of the worker that it replaces."""
 
-    def __init__(self, config: uvicorn.Config, listener: socket.socket) -> None:
-        self.failed = False
-        self._listener = listener
+    def __init__(self, settings: Settings, listener: socket.socket) -> None:
+        self._settings, self._listener = settings, listener
         self._address, self._family = listener.getsockname(), listener.family
-        self._replacements: dict[int, _Replacement] = {}
+        self._children: dict[int, _Child] = {}
+        self._due: dict[int, float] = {}  # when to start each missing worker
+        self._pauses: dict[int, float] = {}  # what a failed start of each replacement will cost
+        self._stopping, self._reloading = threading.Event(), threading.Event()
+        on_stop(self._stopping.set)
+        on_hangup(self._reloading.set)
         if _LISTENER_EACH:
             listener.close()  # it shares its port with no other, and so has shown the port free
-        super().__init__(config, [self._new_socket() for _ in range(config.workers)])
-        for each in self.sockets:
+        self._first_listeners = [self._new_socket() for _ in range(settings.worker_count)]
+        for each in self._first_listeners:
             each.listen()  # the first clients wait for the bundle to load
 
-    def init_processes(self) -> None:
-        self.processes = [self._start(each) for each in self.sockets]
+    def run(self) -> None:
+        """Until a signal stops it, or a worker cannot start and no other could serve instead."""
+        with tempfile.TemporaryDirectory(prefix="sircplus-metrics-") as folder:
+            os.environ[MULTIPROCESS_VARIABLE] = folder
+            try:
+                for number, listener in enumerate(self._first_listeners):
+                    self._children[number] = _Child(self._settings, listener, number)
+                while not self._stopping.is_set():
+                    self._tend()
+                    time.sleep(_TICK_SECONDS)
+            finally:
+                self._listener.close()  # else new clients would wait in its backlog for good
+                for child in self._children.values():
+                    child.process.terminate()
+                for child in self._children.values():
+                    child.process.join()
 
-    def handle_hup(self) -> None:
-        """uvicorn would restart the workers; each checks and swaps the bundle itself instead."""
-        for process in self.processes:
-            # The signal would kill a worker that is still starting.
-            if process.wait_until_ready(_WORKER_SECONDS, self.should_exit) and process.pid:
-                os.kill(process.pid, signal.SIGHUP)
-        for replacement in self._replacements.values():
-            replacement.due = replacement.due and 0
+    def _tend(self) -> None:
+        if self._reloading.is_set():
+            self._reloading.clear()
+            self._due = dict.fromkeys(self._due, 0)
+            for child in self._children.values():
+                with suppress(OSError):  # it has just died
+                    child.pipe.send("reload")
+        for number in [number for number, child in self._children.items() if not child.is_alive()]:
+            self._bury(number)
+        for number in [number for number, due in self._due.items() if due <= time.monotonic()]:
+            del self._due[number]
+            self._children[number] = _Child(self._settings, self._new_socket(), number)
 
-    def handle_ttin(self) -> None:
-        """uvicorn would change the number of workers, among which the cores are divided."""
-
-    handle_ttou = handle_ttin
-
-    def terminate_all(self) -> None:
-        self._listener.close()  # else new clients would wait in its backlog, never to be answered
-        super().terminate_all()
-
-    def keep_subprocess_alive(self) -> None:
-        for index, process in enumerate(self.processes):
-            if self.should_exit.is_set():
-                return
-            replacement = self._replacements.get(index)
-            if replacement is None or replacement.due is None:
-                if not process.is_alive(_WORKER_SECONDS):
-                    self._bury(index, process)
-            elif replacement.due <= time.monotonic():
-                replacement.due = None
-                self.processes[index] = self._start(self._new_socket())
-
-    def _bury(self, index: int, process: Process) -> None:
-        process.kill()
-        process.join()
-        multiprocess.mark_process_dead(process.pid)
-        if process.exitcode != STARTUP_FAILURE:
-            logger.warning("A worker died", extra={"exit_code": process.exitcode})
-            self._replacements[index] = _Replacement()
-        elif index in self._replacements and any(
-            other.is_ready(_WORKER_SECONDS) for other in self.processes
-        ):
+    def _bury(self, number: int) -> None:
+        child = self._children.pop(number)
+        child.process.kill()
+        child.process.join()
+        multiprocess.mark_process_dead(child.process.pid)
+        fields = {"worker": number, "exit_code": child.process.exitcode}
+        if child.has_served:
+            logger.warning("A worker died", extra=fields)
+            self._due[number], self._pauses[number] = 0, _FIRST_RETRY_SECONDS
+        elif number in self._pauses and any(other.has_served for other in self._children.values()):
             # The others still hold a good bundle, whatever is on the disk now.
-            pause = self._replacements[index].pause
-            logger.error("A worker could not be replaced. The next try is in %g seconds.", pause)
-            self._replacements[index] = _Replacement(
-                time.monotonic() + pause, min(2 * pause, _LONGEST_RETRY_SECONDS)
+            pause = self._pauses[number]
+            logger.error(
+                "A worker could not be replaced. The next try is in %g seconds.",
+                pause,
+                extra=fields,
             )
-        else:
-            self.failed = True
-            self.should_exit.set()
-
-    def _start(self, own: socket.socket) -> Process:
-        with own:
-            process = Process(self.config, [own])
-            process.start()
-        # While we hold the worker's end too, a ping that it dies under waits out its timeout.
-        process.child_conn.close()
-        return process
+            self._due[number] = time.monotonic() + pause
+            self._pauses[number] = min(2 * pause, _LONGEST_RETRY_SECONDS)
+        elif not self._stopping.is_set():
+            raise SircplusError(
+                f"A worker could not start, and ended with exit code {child.process.exitcode}. "
+                "The log above has the cause; -9 usually means too little memory."
+            )
 
     def _new_socket(self) -> socket.socket:
         """It is dealt no client until its worker is ready and listens."""
@@ -114,3 +132,27 @@ class Supervisor(Multiprocess):
             own.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 1)
         own.bind(self._address)
         return own
+
+
+def _work(settings: Settings, listener: socket.socket, number: int, pipe: Any) -> None:
+    """What a child process runs."""
+    on_hangup(lambda: None)
+    configure_logging(settings.log_level)
+    from sircplus_service.worker import Worker
+
+    try:
+        worker = Worker(settings, listener, number)
+    except Exception as error:
+        logger.error("%s", error, exc_info=not isinstance(error, SircplusError))
+        sys.exit(1)
+
+    def follow_supervisor() -> None:
+        with suppress(EOFError, OSError):
+            while True:
+                pipe.send(True)
+                if pipe.poll(1) and pipe.recv():
+                    worker.reload()
+        worker.stop()  # one that outlived a killed supervisor would keep the port for good
+
+    threading.Thread(target=follow_supervisor, daemon=True).start()
+    worker.run()

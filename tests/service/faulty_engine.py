@@ -12,10 +12,10 @@ from pathlib import Path
 
 from sircplus.backends.base import Engine
 from sircplus_cli.main import main
-from sircplus_service import pipeline
+from sircplus_service.inference import health, predictor
 
 FAULTS = Path(os.environ["FAULTS"])
-real_run, real_decode = Engine.run, pipeline.decode
+real_run, real_decode = Engine.run, predictor.decode
 
 
 def wait_while(name):
@@ -47,6 +47,6 @@ def decode(data, preprocessing, *, reserve, **options):
 
 
 if __name__ == "__main__":
-    Engine.run, pipeline.decode = run, decode
-    pipeline._STUCK_SECONDS = 0  # leaves the request timeout as the bound
+    Engine.run, predictor.decode = run, decode
+    health._STUCK_SECONDS = 0  # leaves the request timeout as the bound
     main()

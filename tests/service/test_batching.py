@@ -5,13 +5,14 @@ import random
 import threading
 from contextlib import closing
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
 from sircplus import SelectiveClassifier
 from sircplus.images.decoding import decode
-from sircplus_service.batching import Batcher, Job
-from sircplus_service.metrics import Metrics
+from sircplus_service.inference.batcher import Batcher, DecodedImage
+from sircplus_service.observability.metrics import Metrics
 
 LANES = 3
 
@@ -26,14 +27,19 @@ def pixels(classifier, samples):
     return {path: decode(path, classifier.manifest.preprocessing) for path in samples}
 
 
+def decoded(classifier, pixels, deliver=lambda place, outcome: None, wanted=True):
+    order = SimpleNamespace(classifier=classifier, size=1, is_wanted=wanted, deliver=deliver)
+    return DecodedImage(order, 0, pixels, 0)
+
+
 def test_every_wanted_image_gets_its_own_answer_with_no_later_one_to_wake_a_lane(
     classifier, pixels, samples, answers
 ):
     chance, delivered = random.Random(0), queue.SimpleQueue()
     wide_or_not = partial(random.Random(1).choice, [1, LANES])
 
-    def job(path, wanted):
-        return Job(classifier, pixels[path], lambda: wanted, lambda a: delivered.put((path, a)))
+    def image(path, wanted):
+        return decoded(classifier, pixels[path], lambda _, a: delivered.put((path, a)), wanted)
 
     with closing(Batcher(classifier.backend, Metrics(), wide_or_not)) as batcher:
         for _ in range(60):
@@ -41,7 +47,8 @@ def test_every_wanted_image_gets_its_own_answer_with_no_later_one_to_wake_a_lane
             for _ in range(chance.randint(1, 3)):
                 paths = chance.sample(samples, chance.randint(0, 12))
                 group = {path: chance.random() < 0.7 for path in paths}
-                batcher.submit([job(*each) for each in group.items()])
+                for each in group.items():
+                    batcher.submit(image(*each))
                 due += filter(group.get, group)
             found = [delivered.get(timeout=30) for _ in due]
             assert sorted(path for path, _ in found) == sorted(due)
@@ -59,5 +66,6 @@ def test_one_group_puts_every_lane_to_work(classifier, pixels, accepted, monkeyp
 
     monkeypatch.setattr(classifier, "classify", classify_together)
     with closing(Batcher(classifier.backend, Metrics(), lambda: LANES)) as batcher:
-        batcher.submit([Job(classifier, pixels[accepted], lambda: True, lambda _: None)] * LANES)
+        for _ in range(LANES):
+            batcher.submit(decoded(classifier, pixels[accepted]))
         together.wait()

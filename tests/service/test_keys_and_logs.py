@@ -1,11 +1,8 @@
-import asyncio
-import logging
+import subprocess
 import sys
-from types import SimpleNamespace
 
 import pytest
 
-from sircplus_service.logs import REQUEST_LOGGER, _GatheringHandler
 from tests.service.helpers import as_base64, assert_error
 from tests.support.processes import Server, wait_until
 
@@ -70,34 +67,12 @@ def test_a_request_is_one_line_without_keys_images_or_file_names(guarded, image)
         assert private not in guarded.log_text
 
 
-def log_in_one_turn(monkeypatch, write, lines):
-    """Returns the errors that reached the event loop."""
-    monkeypatch.setattr(sys, "stderr", SimpleNamespace(write=write))
-    handler, errors = _GatheringHandler(), []
-
-    async def turn():
-        asyncio.get_running_loop().set_exception_handler(lambda _, error: errors.append(error))
-        for name, line in lines:
-            handler.handle(logging.makeLogRecord({"name": name, "msg": line}))
-        await asyncio.sleep(0)
-
-    asyncio.run(turn())
-    return errors
-
-
-def test_gathered_lines_keep_their_order_in_writes_that_a_pipe_keeps_whole(monkeypatch):
-    lines, writes = [(REQUEST_LOGGER, f"{number:199}") for number in range(50)], []
-    lines[45] = ("other", "written at once, in case the process dies")
-    log_in_one_turn(monkeypatch, writes.append, lines)
-    assert "".join(writes).splitlines() == [line for _, line in lines]
-    assert [text.count("\n") for text in writes] == [20, 20, 6, 4]
-
-
-def test_a_log_that_cannot_be_written_raises_nothing(monkeypatch):
-    def write(text):
-        raise BrokenPipeError
-
-    assert not log_in_one_turn(monkeypatch, write, [("other", "a"), (REQUEST_LOGGER, "b")])
+def test_a_log_that_cannot_be_written_raises_nothing():
+    program = (
+        "import logging, os; from sircplus_service.observability.logs import configure_logging;"
+        "configure_logging('info'); os.close(2); logging.error('lost'); print('on', flush=True)"
+    )
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True).stdout == b"on\n"
 
 
 @pytest.mark.parametrize(

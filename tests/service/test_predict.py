@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sircplus_service import uploads
+from sircplus_service.http import uploads
 from tests.service.helpers import as_base64, assert_error, noise
 
 

@@ -7,8 +7,8 @@ import shutil
 import pytest
 
 from sircplus.errors import SircplusError
-from sircplus_service import tensors
 from sircplus_service.errors import error_codes
+from sircplus_service.http import open_inference_messages as messages
 from sircplus_service.settings import Settings
 from tests.support.docs import ROOT, code_blocks, run_python, run_shell
 
@@ -68,5 +68,5 @@ def test_the_options_and_their_defaults():
 
 
 def test_the_output_tensors():
-    types = {name: output.datatype for name, output in tensors.OUTPUTS.items()}
+    types = {name: output.datatype for name, output in messages.OUTPUTS.items()}
     assert table("Open Inference Protocol") == types

@@ -1,6 +1,5 @@
 """Options, variables, devices, and what a serving process loads."""
 
-import inspect
 import os
 import shutil
 import socket
@@ -10,7 +9,7 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from sircplus_cli.commands.serve import serve
+from sircplus_cli.commands.serve import parameters
 from sircplus_cli.main import app
 from sircplus_service import server as service_server
 from sircplus_service.settings import Settings
@@ -66,8 +65,8 @@ def refusal(*arguments, **options):
     return result.stderr
 
 
-def test_options_and_settings_are_the_same_set():
-    assert {*inspect.signature(serve).parameters} == {*Settings.model_fields} == {"bundle", *VALUES}
+def test_every_option_is_tried_here():
+    assert {each.name for each in parameters()} == {*Settings.model_fields} == {"bundle", *VALUES}
 
 
 @pytest.mark.parametrize(("name", "value"), VALUES.items())

@@ -57,7 +57,6 @@ def test_the_others_serve_until_a_dead_worker_can_be_replaced(bundle, tmp_path, 
         server.client.headers["Connection"] = "close"
         server.client.get("/healthz")  # so that no connection to a worker is kept
         wait_for_both(server, loads=2)
-        server.process.send_signal(signal.SIGTTOU)  # uvicorn's signal for one worker fewer
         assert statuses(server, image) == {200}
         assert_each_has_its_own_clients(server)
 

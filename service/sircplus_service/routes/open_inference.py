@@ -6,9 +6,11 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 
 from sircplus.prediction import Prediction
-from sircplus_service import tensors
-from sircplus_service.errors import ErrorBody, NotFoundError
-from sircplus_service.pipeline import Upload
+from sircplus_service.errors import NotFoundError
+from sircplus_service.http import open_inference_messages as messages
+from sircplus_service.http.error_responses import ErrorBody
+from sircplus_service.inference.order import Upload
+from sircplus_service.routes.answering import answer
 from sircplus_service.routes.operations import ENGINE_DOWN
 from sircplus_service.routes.predict import ERRORS
 from sircplus_service.service import service_of
@@ -25,7 +27,7 @@ _VERSIONED = "/models/{name}/versions/{model_version}"
 _INFERENCE_BODY = {
     "requestBody": {
         "required": True,
-        "content": {"application/json": {"schema": tensors.request_schema()}},
+        "content": {"application/json": {"schema": messages.request_schema()}},
     }
 }
 
@@ -44,7 +46,7 @@ def _check_model(request: Request, name: str) -> None:
 @health_router.get("/health/live", operation_id="server_live")
 @health_router.get("/health/ready", operation_id="server_ready")
 async def server_health(request: Request) -> dict[str, bool]:
-    service_of(request).check_engine()
+    service_of(request).health.check()
     return {"live": True, "ready": True}  # clients disagree on which of the two they read
 
 
@@ -52,7 +54,7 @@ async def server_health(request: Request) -> dict[str, bool]:
 @health_router.get(f"{_VERSIONED}/ready", include_in_schema=False)
 async def model_ready(request: Request, name: str) -> dict[str, str | bool]:
     _check_model(request, name)
-    service_of(request).check_engine()
+    service_of(request).health.check()
     return {"name": MODEL_NAME, "ready": True}
 
 
@@ -73,10 +75,10 @@ async def model_metadata(request: Request, name: str) -> dict[str, Any]:
         "name": MODEL_NAME,
         "versions": [MODEL_VERSION],
         "platform": "onnxruntime_onnx",
-        "inputs": [{"name": tensors.INPUT_NAME, "datatype": "BYTES", "shape": [-1]}],
+        "inputs": [{"name": messages.INPUT_NAME, "datatype": "BYTES", "shape": [-1]}],
         "outputs": [
             {"name": output, "datatype": datatype, "shape": [-1]}
-            for output, (datatype, _) in tensors.OUTPUTS.items()
+            for output, (datatype, _) in messages.OUTPUTS.items()
         ],
     }
 
@@ -87,25 +89,25 @@ async def infer(request: Request, name: str) -> Response:
     """Image files in, as the BYTES tensor `image`. A tensor has no room for an error, so one bad
     image fails the request."""
     _check_model(request, name)
-    service = service_of(request)
-    message: tensors.InferenceRequest
+    predictor = service_of(request).predictor
+    message: messages.InferenceRequest
 
     def unpack(body: bytes) -> list[Upload]:
         nonlocal message
-        length = request.headers.get(tensors.HEADER_LENGTH)
-        message, binary = tensors.parse_request(body, length, service.pipeline.max_images)
-        service.pipeline.check_count(tensors.image_count(message))
-        return tensors.read_images(message, binary)
+        length = request.headers.get(messages.HEADER_LENGTH)
+        message, binary = messages.parse_request(body, length, predictor.max_images)
+        predictor.check_count(messages.image_count(message))
+        return messages.read_images(message, binary)
 
-    outcomes = await service.answer(request, unpack, partial=False)
+    outcomes = await answer(request, unpack, partial=False)
     answers = [outcome for outcome in outcomes if isinstance(outcome, Prediction)]
     head = {
         "model_name": MODEL_NAME,
         "model_version": MODEL_VERSION,
         "id": message.id or request.state.request_id,
     }
-    text, binary = tensors.build_response(message, answers, head)
+    text, binary = messages.build_response(message, answers, head)
     if not binary:
         return Response(text, media_type="application/json")
-    headers = {tensors.HEADER_LENGTH: str(len(text))}
+    headers = {messages.HEADER_LENGTH: str(len(text))}
     return Response(text + binary, headers=headers, media_type="application/octet-stream")

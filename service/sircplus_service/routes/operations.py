@@ -6,7 +6,7 @@ from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from pydantic import BaseModel
 
-from sircplus_service.errors import ErrorBody
+from sircplus_service.http.error_responses import ErrorBody
 from sircplus_service.service import service_of
 
 router = APIRouter(tags=["Operations"])
@@ -26,8 +26,8 @@ class Health(BaseModel):
 async def health(request: Request) -> Health:
     """The service answers only once a bundle has passed its probes. Overload keeps this green."""
     service = service_of(request)
-    service.check_engine()
-    return Health(bundle_id=service.deployment.classifier.manifest.id)
+    service.health.check()
+    return Health(bundle_id=service.bundle.classifier.manifest.id)
 
 
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})

@@ -12,9 +12,10 @@ from sircplus.classifier import Outcome
 from sircplus.errors import SircplusError, UnsupportedImageError
 from sircplus.images.preprocessing import Preprocessing
 from sircplus.prediction import Prediction
-from sircplus_service.errors import ErrorBody, error_body
+from sircplus_service.http.error_responses import ErrorBody, error_body
+from sircplus_service.http.uploads import BatchRequest, ImageRequest, unpack_images
+from sircplus_service.routes.answering import answer
 from sircplus_service.service import service_of
-from sircplus_service.uploads import BatchRequest, ImageRequest, unpack_images
 
 router = APIRouter(prefix="/v1", tags=["Predictions"])
 
@@ -81,11 +82,11 @@ def _body(json_model: type[BaseModel], file: dict[str, Any], **others: Any) -> d
 async def predict(request: Request) -> Response:
     """Classify one image. A rejection is an answer, so its status is 200."""
     try:
-        (answer,) = await _answer(request, batch=False)
+        (outcome,) = await _answer(request, batch=False)
     except UnsupportedImageError as error:
         raise UnsupportedImageError(f"{error} With curl, write --data-binary @FILE.") from None
-    assert isinstance(answer, Prediction)
-    return Response(answer.model_dump_json(), media_type="application/json")
+    assert isinstance(outcome, Prediction)
+    return Response(outcome.model_dump_json(), media_type="application/json")
 
 
 @router.post(
@@ -97,9 +98,7 @@ async def predict(request: Request) -> Response:
 async def predict_batch(request: Request) -> Response:
     """Classify several images. One that fails gets an error in its place, and harms no other."""
     results = [
-        error_body(outcome, request.state.request_id)
-        if isinstance(outcome, SircplusError)
-        else outcome
+        error_body(request, outcome) if isinstance(outcome, SircplusError) else outcome
         for outcome in await _answer(request, batch=True)
     ]
     return Response(BatchAnswer(results=results).model_dump_json(), media_type="application/json")
@@ -108,7 +107,7 @@ async def predict_batch(request: Request) -> Response:
 @router.get("/model", responses={401: ERRORS[401]})
 async def model(request: Request) -> ModelDescription:
     """The bundle that is served now, and the device that runs it."""
-    classifier = service_of(request).deployment.classifier
+    classifier = service_of(request).bundle.classifier
     manifest, point = classifier.manifest, classifier.point
     return ModelDescription(
         bundle_id=manifest.id,
@@ -136,6 +135,6 @@ async def model(request: Request) -> ModelDescription:
 
 
 async def _answer(request: Request, *, batch: bool) -> list[Outcome]:
-    service = service_of(request)
-    unpack = partial(unpack_images, request.headers, batch=batch, limit=service.pipeline.max_images)
-    return await service.answer(request, unpack, partial=batch)
+    limit = service_of(request).predictor.max_images
+    unpack = partial(unpack_images, request.headers, batch=batch, limit=limit)
+    return await answer(request, unpack, partial=batch)

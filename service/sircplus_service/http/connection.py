@@ -17,6 +17,9 @@ class Connection(HttpToolsProtocol):
     - `Connection: close` waits for that rest. Closing on a client that is still sending resets
       the connection, and it would see a broken pipe in place of its 413.
     - An offer to upgrade (Java's client, `curl --http2`) is ignored; uvicorn drops the body.
+
+    uvicorn has no setting or public hook for any of them. This is the only use of its internals,
+    and the reason why its version is bounded.
     """
 
     def __init__(self, *arguments: Any, head_timeout: float, **options: Any) -> None:

@@ -13,7 +13,7 @@ from python_multipart.multipart import File, parse_options_header
 
 from sircplus.errors import ImageError, UsageError, describe
 from sircplus.images.decoding import format_of
-from sircplus_service.pipeline import Upload
+from sircplus_service.inference.order import Upload
 
 Model = TypeVar("Model", bound=BaseModel)
 

@@ -3,15 +3,14 @@
 import os
 from collections import Counter as Tally
 from collections.abc import Sequence
-from functools import cache
-from typing import TypeVar
+from typing import get_args
 
 import numpy as np
 import prometheus_client
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, multiprocess
 
 from sircplus.classifier import SelectiveClassifier
-from sircplus.prediction import Prediction
+from sircplus.prediction import Prediction, Reason
 from sircplus_service.errors import error_codes
 
 MULTIPROCESS_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
@@ -24,8 +23,6 @@ _PERCENTILES = (0.01, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0
 _CONFIDENCES = (-50, -20, -10, -5, -3, -2, -1.5, -1, -0.5, 0, 0.5, 1, 2, 3, 5, 10, 20, 50)
 _BATCH_SIZES = (1, 2, 4, 8, 16, 32)
 
-Metric = TypeVar("Metric", Counter, Histogram)
-
 prometheus_client.disable_created_metrics()
 
 
@@ -34,7 +31,7 @@ class Metrics:
         self._registry = CollectorRegistry()
         prometheus_client.ProcessCollector(registry=self._registry)
 
-        self._decisions = self._counter("decisions", "Answers given.", "decision", "reason")
+        decisions = self._counter("decisions", "Answers given.", "decision", "reason")
         self._stages = self._counter("stage_answers", "Answers, by the cascade's stage.", "stage")
         self._classes = self._counter("predictions", "Answers, by predicted class.", "label")
         self._errors = self._counter("errors", "Failed requests and batch items.", "code")
@@ -56,7 +53,7 @@ class Metrics:
             "score",
         )
         self.batch_size = self._histogram("batch_size", "Images in each inference.", _BATCH_SIZES)
-        self._seconds = self._histogram("stage_seconds", "Time in each stage.", _SECONDS, "stage")
+        seconds = self._histogram("stage_seconds", "Time in each stage.", _SECONDS, "stage")
 
         self.queue = self._gauge(
             "queue_images", "Images admitted and not yet answered.", summed=True
@@ -82,7 +79,15 @@ class Metrics:
             "bundle_info", "1 for what is served now.", "bundle_id", "model", "device", "precision"
         )
         self._served: list[Gauge] = []
-        self._class_labels: set[str] = set()
+        # Finding a series by its labels takes longer than counting in it, so it is done once.
+        self._by_reason = {
+            reason: decisions.labels("reject", reason) for reason in get_args(Reason)
+        }
+        self._by_reason[None] = decisions.labels("accept", "none")
+        self._by_step = {step: seconds.labels(step) for step in STEPS}
+        self._by_class: dict[str, Counter] = {}
+        self._by_stage: dict[int, Counter] = {}
+        self._by_score: dict[str, Histogram] = {}
         self._band: list[tuple[Counter, float]] = []
         self._start_at_zero()
 
@@ -105,8 +110,7 @@ class Metrics:
         for label, share in shares.items():
             self._served.append(self._expected_classes.labels(label))
             self._served[-1].set(share)
-            self._classes.labels(label)
-        self._class_labels = set(shares)
+        self._by_class = {label: self._classes.labels(label) for label in shares}
         self._threshold.set(point.threshold)
         self._gpu_missing.set(backend.gpu_problem is not None)
         for (rate, bound), gauge in self._expected.items():
@@ -118,20 +122,19 @@ class Metrics:
             for bound in ("low", "high")
         ]
         for stage, rankings in enumerate(classifier.percentiles.scores):
-            self._stages.labels(stage)
+            self._by_stage[stage] = self._stages.labels(stage)
             for name in ("confidence", *rankings):
-                self._percentiles.labels(name)
+                self._by_score[name] = self._percentiles.labels(name)
 
     def answered(self, answer: Prediction) -> None:
-        self._decisions.labels(answer.decision, answer.reason or "none").inc()
+        self._by_reason[answer.reason].inc()
         for counter, share in self._band:
             counter.inc(share)
-        self._stages.labels(answer.stage).inc()
-        label = answer.prediction.label
-        self._classes.labels(label if label in self._class_labels else OTHER_CLASSES).inc()
+        self._by_stage[answer.stage].inc()
+        self._by_class.get(answer.prediction.label, self._by_class[OTHER_CLASSES]).inc()
         self._confidence.observe(answer.confidence)
         for name, percentile in answer.percentiles.items():
-            self._percentiles.labels(name).observe(percentile)
+            self._by_score[name].observe(percentile)
 
     def failed(self, code: str) -> None:
         self._errors.labels(code).inc()
@@ -140,33 +143,25 @@ class Metrics:
         self._requests.labels(route, status).inc()
 
     def time(self, step: str, seconds: float) -> None:
-        self._seconds.labels(step).observe(seconds)
+        self._by_step[step].observe(seconds)
 
     def _start_at_zero(self) -> None:
         """Prometheus misses the first increase of a series that appears with it."""
-        for decision, reason in (
-            ("accept", "none"),
-            ("reject", "uncertain"),
-            ("reject", "unfamiliar"),
-        ):
-            self._decisions.labels(decision, reason)
         for code in error_codes():
             self._errors.labels(code)
-        for step in STEPS:
-            self._seconds.labels(step)
         for result in ("success", "failure"):
             self.reloads.labels(result)
         for result in ("stored", "full", "behind", "failed"):
             self.review.labels(result)
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
-        return _quick(Counter(f"sircplus_{name}", meaning, labels, registry=self._registry))
+        return Counter(f"sircplus_{name}", meaning, labels, registry=self._registry)
 
     def _histogram(
         self, name: str, meaning: str, buckets: Sequence[float], *labels: str
     ) -> Histogram:
-        return _quick(
-            Histogram(f"sircplus_{name}", meaning, labels, registry=self._registry, buckets=buckets)
+        return Histogram(
+            f"sircplus_{name}", meaning, labels, registry=self._registry, buckets=buckets
         )
 
     def _gauge(self, name: str, meaning: str, *labels: str, summed: bool = False) -> Gauge:
@@ -177,12 +172,6 @@ class Metrics:
             registry=self._registry,
             multiprocess_mode="livesum" if summed else "livemax",
         )
-
-
-def _quick(metric: Metric) -> Metric:
-    """Finding a series by its labels takes longer than counting in it."""
-    metric.labels = cache(metric.labels)  # type: ignore[method-assign]
-    return metric
 
 
 def _class_shares(classifier: SelectiveClassifier) -> dict[str, float]:

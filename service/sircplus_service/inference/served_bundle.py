@@ -9,13 +9,13 @@ from sircplus.bundle.manifest import MANIFEST_FILE
 from sircplus.bundle.reading import Bundle
 from sircplus.classifier import SelectiveClassifier
 from sircplus.errors import SircplusError
-from sircplus_service.metrics import Metrics
+from sircplus_service.observability.metrics import Metrics
 from sircplus_service.settings import Settings
 
 logger = logging.getLogger(__name__)
 
 
-class Deployment:
+class ServedBundle:
     """`classifier` is swapped in one assignment, so model, statistics and threshold go together."""
 
     def __init__(self, settings: Settings, backend: Backend, metrics: Metrics) -> None:
@@ -80,6 +80,7 @@ class Deployment:
             extra={
                 "bundle_id": classifier.manifest.id,
                 "device": self._backend.name,
+                "index": self._backend.index,
                 "precision": classifier.precision,
                 "threads": self._backend.threads,
             },

@@ -16,7 +16,7 @@ from sircplus.images.decoding import format_of
 from sircplus.prediction import Prediction
 from sircplus_service.budget import Budget
 from sircplus_service.errors import OverloadedError
-from sircplus_service.metrics import Metrics
+from sircplus_service.observability.metrics import Metrics
 from sircplus_service.settings import MEGABYTE, Settings
 
 logger = logging.getLogger(__name__)

@@ -1,37 +1,28 @@
-"""What every request gets: an id, the one error shape, a log line and its count."""
+"""What every request gets: an id, a bound on its body, a log line and its count."""
 
 import logging
 import re
 import secrets
 import time
 
-from starlette.datastructures import Headers
-from starlette.responses import Response
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from sircplus.errors import SircplusError
-from sircplus_service.errors import RETRY_AFTER_SECONDS, OverloadedError, error_body
-from sircplus_service.logs import REQUEST_LOGGER
-from sircplus_service.metrics import Metrics
+from sircplus_service.errors import OverloadedError
+from sircplus_service.http.error_responses import error_response
+from sircplus_service.observability.metrics import Metrics
 
-logger = logging.getLogger(REQUEST_LOGGER)
+logger = logging.getLogger("sircplus_service.requests")
 
 _SAFE_REQUEST_ID = re.compile(r"[A-Za-z0-9._:-]{1,128}")
-_HEADERS_BY_STATUS = {
-    401: {"WWW-Authenticate": "Bearer"},
-    503: {"Retry-After": str(RETRY_AFTER_SECONDS)},
-}
-
-
-def error_response(scope: Scope, error: SircplusError) -> Response:
-    state = scope["state"]
-    state["log"]["code"] = error.code
-    body = error_body(error, state["request_id"]).model_dump_json()
-    return Response(body, error.status, _HEADERS_BY_STATUS.get(error.status), "application/json")
+# For a body that FastAPI reads. Its own `max_body_size` would answer in plain text.
+_ORDINARY_BODY_BYTES = 64 * 1024
 
 
 class RequestMiddleware:
-    """Only prediction requests, which are the POSTs, are logged and counted: probes are noise."""
+    """Only POSTs are logged and counted: probes are noise."""
 
     def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
         self._app = app
@@ -41,11 +32,19 @@ class RequestMiddleware:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
-        started, status = time.perf_counter(), None
-        given = Headers(scope=scope).get("x-request-id", "")
+        request, started, status = Request(scope), time.perf_counter(), None
+        given = request.headers.get("x-request-id", "")
         request_id = given if _SAFE_REQUEST_ID.fullmatch(given) else secrets.token_hex(8)
         fields: dict[str, object] = {"request_id": request_id}
-        scope.setdefault("state", {}).update(request_id=request_id, log=fields)
+        state = scope.setdefault("state", {})
+        state.update(request_id=request_id, log=fields, body_allowance=_ORDINARY_BODY_BYTES)
+
+        async def receive_bounded() -> Message:
+            message = await receive()
+            state["body_allowance"] -= len(message.get("body", b""))
+            if state["body_allowance"] < 0:
+                raise HTTPException(413, f"The body is over {_ORDINARY_BODY_BYTES:,} bytes")
+            return message
 
         async def send_with_id(message: Message) -> None:
             nonlocal status
@@ -58,14 +57,13 @@ class RequestMiddleware:
             await send(message)
 
         try:
-            await self._app(scope, receive, send_with_id)
-        except SircplusError as error:
-            await error_response(scope, error)(scope, receive, send_with_id)
+            await self._app(scope, receive_bounded, send_with_id)
         except Exception:
             logger.exception("A request failed unexpectedly", extra=fields)
             if status is None:
                 unexpected = SircplusError("An unexpected error. The service's log has the cause.")
-                await error_response(scope, unexpected)(scope, receive, send_with_id)
+                response = await error_response(request, unexpected)
+                await response(scope, receive, send_with_id)
 
         if scope["method"] == "POST" and status is not None:
             route = getattr(scope.get("route"), "path", "(unknown)")

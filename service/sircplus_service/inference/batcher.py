@@ -7,38 +7,37 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from sircplus.arrays import Array
 from sircplus.backends.base import Backend, Demand
-from sircplus.classifier import Outcome, SelectiveClassifier
+from sircplus.classifier import Outcome
 from sircplus.errors import InferenceError
-from sircplus_service.metrics import Metrics
+from sircplus_service.inference.order import Order
+from sircplus_service.observability.metrics import Metrics
 
 logger = logging.getLogger(__name__)
 
+Result = TypeVar("Result")
 
-@dataclass
-class Job:
-    """One image. It stays with the classifier that admitted it, also across a reload."""
 
-    classifier: SelectiveClassifier
+class DecodedImage(NamedTuple):
+    order: Order
+    place: int
     pixels: Array
-    is_wanted: Callable[[], bool]
-    deliver: Callable[[Outcome], None]
-    queued_at: float = field(default_factory=time.perf_counter)
+    queued_at: float
 
 
 class Batcher:
     """A free lane takes what is waiting at once. Batches form only while every lane is busy."""
 
-    def __init__(self, backend: Backend, metrics: Metrics, load: Callable[[], int]) -> None:
+    def __init__(self, backend: Backend, metrics: Metrics, admitted: Callable[[], int]) -> None:
         self._backend = backend
         self._metrics = metrics
-        self._load = load
-        self._waiting: deque[Job] = deque()
+        self._admitted = admitted
+        self._waiting: deque[DecodedImage] = deque()
         self._changed = threading.Condition()
         self._busy_since: dict[int, float] = {}
         self._exclusive = False
@@ -52,10 +51,21 @@ class Batcher:
         for thread in self._lanes:
             thread.start()
 
-    def submit(self, jobs: list[Job]) -> None:
+    def submit(self, image: DecodedImage) -> None:
         with self._changed:
-            self._waiting.extend(jobs)
+            self._waiting.append(image)
             self._changed.notify()
+
+    def attempt(self, inference: Callable[[], Result]) -> Result | None:
+        """Run something on the engine, and keep count of its failures."""
+        try:
+            result = inference()
+        except Exception:
+            logger.exception("An inference failed")
+            self.failures_in_a_row += 1
+            return None
+        self.failures_in_a_row = 0
+        return result
 
     def is_stuck(self, seconds: float) -> bool:
         """Whether a lane has died, or has spent longer than `seconds` on one batch."""
@@ -78,11 +88,8 @@ class Batcher:
             self._changed.wait_for(lambda: self._closed or (self._waiting and not self._exclusive))
             if self._closed:
                 return False
-            turn = self._backend.turn(
-                Demand(
-                    len(self._waiting), self._load(), len(self._busy_since), self._seconds_per_image
-                )
-            )
+            counts = len(self._waiting), self._admitted(), len(self._busy_since)
+            turn = self._backend.turn(Demand(*counts, self._seconds_per_image))
             if not (batch := self._take(turn.images)):
                 return True
             self._exclusive = turn.exclusive
@@ -97,31 +104,24 @@ class Batcher:
             if turn.exclusive:
                 self._exclusive = False
                 self._changed.notify(len(self._waiting))
-        for job, outcome in zip(batch, outcomes, strict=True):
-            job.deliver(outcome)
+        for image, outcome in zip(batch, outcomes, strict=True):
+            image.order.deliver(image.place, outcome)
         return True
 
-    def _take(self, size: int) -> list[Job]:
-        batch: list[Job] = []
+    def _take(self, size: int) -> list[DecodedImage]:
+        batch: list[DecodedImage] = []
         while self._waiting and len(batch) < size:
-            if batch and self._waiting[0].classifier is not batch[0].classifier:
+            if batch and self._waiting[0].order.classifier is not batch[0].order.classifier:
                 break
-            if (job := self._waiting.popleft()).is_wanted():
-                batch.append(job)
+            if (image := self._waiting.popleft()).order.is_wanted:
+                batch.append(image)
         return batch
 
-    def _classify(self, batch: list[Job]) -> list[Outcome]:
+    def _classify(self, batch: list[DecodedImage]) -> list[Outcome]:
         self._metrics.batch_size.observe(len(batch))
-        for job in batch:
-            self._metrics.time("queue", time.perf_counter() - job.queued_at)
-        try:
-            pixels = np.stack([job.pixels for job in batch])
-            outcomes = batch[0].classifier.classify(pixels, timer=self._metrics.time)
-        except Exception:
-            logger.exception("An inference failed", extra={"batch_size": len(batch)})
-            self.failures_in_a_row += 1
-            return [InferenceError("The inference failed. The service's log has the cause.")] * len(
-                batch
-            )
-        self.failures_in_a_row = 0
-        return outcomes
+        for image in batch:
+            self._metrics.time("queue", time.perf_counter() - image.queued_at)
+        classify, pixels = batch[0].order.classifier.classify, [image.pixels for image in batch]
+        outcomes = self.attempt(lambda: classify(np.stack(pixels), timer=self._metrics.time))
+        failure: Outcome = InferenceError("The inference failed. The service's log has the cause.")
+        return outcomes or [failure] * len(batch)

@@ -11,8 +11,8 @@ from pydantic import BaseModel, NonNegativeInt
 
 from sircplus.errors import UsageError
 from sircplus.prediction import Prediction
-from sircplus_service.pipeline import Upload
-from sircplus_service.uploads import from_base64, parse_json
+from sircplus_service.http.uploads import from_base64, parse_json
+from sircplus_service.inference.order import Upload
 
 HEADER_LENGTH = "Inference-Header-Content-Length"
 INPUT_NAME = "image"

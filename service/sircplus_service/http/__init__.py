@@ -1,0 +1,1 @@
+"""Connections, bodies, keys and the forms of messages."""

@@ -1,0 +1,38 @@
+"""The images of one request, on their way through the decoders and the lanes."""
+
+import asyncio
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+
+from sircplus.classifier import Outcome, SelectiveClassifier
+from sircplus.errors import SircplusError
+
+# An image as it was sent, or why it could not be taken out of the request.
+Upload = bytes | SircplusError
+
+
+class Order:
+    """It stays with the classifier that admitted it, also across a reload."""
+
+    def __init__(self, classifier: SelectiveClassifier, uploads: Sequence[Upload]) -> None:
+        self.classifier = classifier
+        self.size = len(uploads)
+        self.outcomes: asyncio.Future[list[Outcome]] = asyncio.get_running_loop().create_future()
+        self._delivered: dict[int, Outcome] = {}
+        self._lock = threading.Lock()
+
+    @property
+    def is_wanted(self) -> bool:
+        return not self.outcomes.done()
+
+    def deliver(self, index: int, outcome: Outcome) -> None:
+        """From any thread. Only the last image wakes the event loop."""
+        with self._lock, suppress(RuntimeError):  # the loop has closed
+            self._delivered[index] = outcome
+            if len(self._delivered) == self.size:
+                self.outcomes.get_loop().call_soon_threadsafe(self._finish)
+
+    def _finish(self) -> None:
+        if self.is_wanted:
+            self.outcomes.set_result([self._delivered[index] for index in range(self.size)])

@@ -1,0 +1,87 @@
+"""The life of a prediction request, whichever route it came by."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+
+from starlette.requests import ClientDisconnect, Request
+
+from sircplus.classifier import Outcome
+from sircplus.errors import SircplusError
+from sircplus.images.decoding import format_of
+from sircplus_service.errors import DisconnectedError, RequestTimeoutError, UploadTimeoutError
+from sircplus_service.inference.order import Upload
+from sircplus_service.service import Service, service_of
+
+Unpack = Callable[[bytes], Sequence[Upload]]
+
+# Up to this size, unpacking a body on the event loop takes about a millisecond.
+_INLINE_BYTES = 256 * 1024
+
+
+async def answer(request: Request, unpack: Unpack, *, partial: bool) -> list[Outcome]:
+    """An outcome for each image that `unpack` finds in the body.
+
+    Unless `partial`, one image's error is raised as the whole request's, and nothing is counted as
+    a decision.
+    """
+    service = service_of(request)
+    service.predictor.check_room()  # before the body is read, so that shedding load is cheap
+    started, uploads, seconds = time.perf_counter(), None, service.settings.request_timeout
+    try:
+        with ExitStack() as held:
+            async with asyncio.timeout(seconds):
+                uploads = await _unpacked(unpack, await service.bodies.read(request, held))
+                service.metrics.time("read", time.perf_counter() - started)
+                outcomes = await _while_connected(request, service.predictor.predict(uploads))
+    except ClientDisconnect as error:
+        raise DisconnectedError("The client left before its answer.") from error
+    except TimeoutError as error:
+        limit = f"The limit (request-timeout) is {seconds:g} seconds."
+        if uploads is None:
+            raise UploadTimeoutError(f"The upload took too long. {limit}") from error
+        raise RequestTimeoutError(f"The answer took too long. {limit}") from error
+    for index, outcome in enumerate(outcomes):
+        if isinstance(outcome, SircplusError) and not partial:
+            raise type(outcome)(f"Image {index}: {outcome}" if len(outcomes) > 1 else str(outcome))
+    _record(service, request, uploads, outcomes)
+    service.metrics.time("total", time.perf_counter() - started)
+    return outcomes
+
+
+async def _unpacked(unpack: Unpack, body: bytes) -> Sequence[Upload]:
+    if len(body) <= _INLINE_BYTES or format_of(body):  # a bare image needs no unpacking
+        return unpack(body)
+    return await asyncio.to_thread(unpack, body)
+
+
+async def _while_connected(request: Request, work: asyncio.Future[list[Outcome]]) -> list[Outcome]:
+    # After the body, the only message left to receive is the disconnect.
+    left = asyncio.ensure_future(request.receive())
+    left.add_done_callback(lambda _: work.cancel())
+    try:
+        return await work
+    except asyncio.CancelledError:
+        if left.done():
+            raise ClientDisconnect from None
+        raise
+    finally:
+        left.cancel()
+
+
+def _record(
+    service: Service, request: Request, uploads: Sequence[Upload], outcomes: list[Outcome]
+) -> None:
+    log = request.state.log
+    log["images"] = len(outcomes)
+    for upload, outcome in zip(uploads, outcomes, strict=True):
+        if isinstance(outcome, SircplusError):
+            service.metrics.failed(outcome.code)
+            continue
+        outcome.request_id = log["request_id"]
+        service.metrics.answered(outcome)
+        log["bundle_id"] = outcome.bundle_id
+        log["rejected"] = log.get("rejected", 0) + (not outcome.accepted)
+        if service.review and isinstance(upload, bytes):
+            service.review.offer(upload, outcome)
