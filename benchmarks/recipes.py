@@ -58,7 +58,7 @@ class Run:
 
 class Task:
     def __init__(self, model: object, folder: Path, work: Path, workers: Workers) -> None:
-        self._options = CalibrateOptions(val=folder / "val", train=folder / "train", out=work)
+        self._options = CalibrateOptions(val=[folder / "val"], train=[folder / "train"], out=work)
         self._inputs = inputs = load_inputs(model, self._options, RunLog())
         self._extraction = Extraction(
             inputs.preprocessing, workers, RunLog(), FeatureCache(work / "features")

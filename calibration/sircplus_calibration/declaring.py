@@ -55,7 +55,9 @@ def _checked(options: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> A
     from sircplus.errors import UsageError, describe
 
     for name, kind in get_type_hints(options).items():
-        if kind == AnyPaths and isinstance(keywords.get(name), str | os.PathLike):
+        if kind in (AnyPaths, AnyPaths | None) and isinstance(
+            keywords.get(name), str | os.PathLike
+        ):
             keywords[name] = [keywords[name]]
     try:
         return TypeAdapter(options).validate_python(ArgsKwargs(args, keywords))

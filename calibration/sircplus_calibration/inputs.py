@@ -1,5 +1,6 @@
 """The models and the data of one calibration, loaded and checked against each other."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from sircplus_calibration.data.checks import (
     check_value_range,
 )
 from sircplus_calibration.data.classes import Classes, choose_classes
-from sircplus_calibration.data.datasets import Dataset, read_dataset
+from sircplus_calibration.data.datasets import Dataset, pooled, read_datasets
 from sircplus_calibration.graph.network import Network, build_network
 from sircplus_calibration.options import CalibrateOptions, InputOptions
 from sircplus_calibration.run_log import RunLog, logger
@@ -45,20 +46,23 @@ class Inputs:
 
 def load_inputs(model: object, options: CalibrateOptions, log: RunLog) -> Inputs:
     """The quick checks come first, so that a typing mistake costs no export."""
-    val = read_dataset(options.val)
-    if val.labels is None and options.coverage is None:
-        raise UsageError(
-            f"{val.source} has no labels. Give a folder with a subfolder for each class (if this "
-            "is one class, the folder above it), or a CSV of path and label. To calibrate without "
-            "labels, use --coverage."
-        )
-    train = read_dataset(options.train) if options.train else None
-    datasets = [dataset for dataset in (train, val) if dataset]
-    for dataset in datasets:
+    val = read_datasets(options.val, "val")
+    if not val:
+        raise UsageError("`val` is an empty list. Give at least one folder or CSV.")
+    for dataset in val:
+        if dataset.labels is None and options.coverage is None:
+            raise UsageError(
+                f"{dataset.source} has no labels. Give a folder with a subfolder for each class "
+                "(if this is one class, the folder above it), or a CSV of path and label. To "
+                "calibrate without labels, use --coverage."
+            )
+    train = read_datasets(options.train or (), "train")
+    for dataset in (*train, *val):
         check_not_a_parent(dataset)
-    outliers = read_dataset(options.outliers).without_labels().paths if options.outliers else []
+    examples = read_datasets(options.outliers or ())
+    outliers = sorted({path for dataset in examples for path in dataset.without_labels().paths})
     if options.value_range is None:
-        check_value_range(val.paths)
+        check_value_range(pooled(val).paths)
 
     with log.step("Loading the model"):
         source = load_source(model, options.checkpoint, options.size)
@@ -68,45 +72,58 @@ def load_inputs(model: object, options: CalibrateOptions, log: RunLog) -> Inputs
     warn_of_other_levels(source.name, source.declared, preprocessing, log)
 
     if options.coverage is not None:
-        datasets = _labelled_or_not(datasets, main, options, log)
-    classes = choose_classes(main.class_count, options.classes, main.class_entries, datasets)
-    for dataset in datasets:
+        train, val = _labelled_or_not(train, val, main, options, log)
+    classes = _classes_of(main, options, train, val)
+    for dataset in (*train, *val):
         check_not_one_class(dataset, classes.names)
-    *training, validation = (labelled_images(dataset, classes) for dataset in datasets)
-    banked = training[0] if training else validation
+    validation = labelled_images(val, classes)
+    training = labelled_images(train, classes) if train else None
+    banked = training or validation
     check_classes_present(banked.labels, classes, "--train" if training else "--val", log)
-    return Inputs(
-        main, fast, preprocessing, classes, validation, next(iter(training), None), outliers
-    )
+    return Inputs(main, fast, preprocessing, classes, validation, training, outliers)
 
 
-def labelled_images(dataset: Dataset, classes: Classes) -> Images:
-    if dataset.unsorted:
+def labelled_images(datasets: Sequence[Dataset], classes: Classes) -> Images:
+    """The images of all the sets, with each label as the output that it stands for."""
+    for dataset in datasets:
+        classes.indices(dataset)  # so that an unknown label is blamed on its own file
+    whole = pooled(datasets)
+    if whole.unsorted:
         logger.warning(
             "Skipping %d image(s) that lie in no class folder, such as %r.",
-            len(dataset.unsorted),
-            str(dataset.unsorted[0]),
+            len(whole.unsorted),
+            str(whole.unsorted[0]),
         )
-    return Images(dataset.paths, classes.indices(dataset))
+    return Images(whole.paths, classes.indices(whole))
+
+
+def _classes_of(main: Network, options: CalibrateOptions, *sets: list[Dataset]) -> Classes:
+    datasets = [pooled(parts) for parts in sets if parts]
+    return choose_classes(main.class_count, options.classes, main.class_entries, datasets)
 
 
 def _labelled_or_not(
-    datasets: list[Dataset], main: Network, options: CalibrateOptions, log: RunLog
-) -> list[Dataset]:
-    """--coverage takes any folder of images, whose subfolders need not be classes."""
+    train: list[Dataset], val: list[Dataset], main: Network, options: CalibrateOptions, log: RunLog
+) -> tuple[list[Dataset], list[Dataset]]:
+    """--coverage takes any folder of images, whose subfolders need not be classes.
+
+    Where most of them are, the others are mistakes, and stop the job later.
+    """
     try:
-        classes = choose_classes(main.class_count, options.classes, main.class_entries, datasets)
+        classes = _classes_of(main, options, train, val)
     except UsageError:
         if options.classes:
             raise
         classes = Classes.from_entries([str(index) for index in range(main.class_count)])
-    checked = []
-    for dataset in datasets:
-        if dataset.labels and not all(map(classes.candidates, dataset.class_names)):
-            log.warn("The folders' names are not all classes, so their images count as unlabelled.")
-            dataset = dataset.without_labels()
-        checked.append(dataset)
-    return checked
+
+    def checked(dataset: Dataset) -> Dataset:
+        known = [bool(classes.candidates(name)) for name in dataset.class_names]
+        if not dataset.labels or 2 * sum(known) > len(known):
+            return dataset
+        log.note("The folders are not named after classes, so their images count as unlabelled.")
+        return dataset.without_labels()
+
+    return list(map(checked, train)), list(map(checked, val))
 
 
 def _load_fast_model(

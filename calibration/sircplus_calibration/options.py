@@ -24,13 +24,16 @@ Size = Side | tuple[Side, Side]
 Levels = float | Sequence[float]
 Out = Annotated[AnyPath, Help("The bundle to write. An earlier one there is replaced.", "BUNDLE")]
 
-_data = partial(Help, metavar="DATA")
 _target = partial(Help, panel="Target (one of these)")
 _input = partial(Help, panel="Preprocessing (default: the model's own)")
 _scores = partial(Help, panel="Scores")
 _speed = partial(Help, panel="Speed")
 _risk = partial(Help, panel="Risk")
 _odin = partial(Help, panel="ODIN")
+
+
+def _data(text: str) -> Help:
+    return Help(f"{text} May be repeated.", "DATA")
 
 
 def default_cache() -> Path:
@@ -146,11 +149,11 @@ class CalibrateOptions(ExtractionOptions, ScoreOptions, InputOptions, TargetOpti
         object, Help("timm:NAME, torchvision:NAME, module:callable or an .onnx file.", "SPEC")
     ] = field(kw_only=False)
     val: Annotated[
-        AnyPath,
+        AnyPaths,
         _data("Images the model never trained on: class folders, or a CSV of path and label."),
     ]
     out: Out
-    train: Annotated[AnyPath | None, _data("Training images, for the bank and the subspace.")] = (
+    train: Annotated[AnyPaths | None, _data("Training images, for the bank and the subspace.")] = (
         None
     )
     checkpoint: Annotated[AnyPath | None, Help("Fine-tuned weights for the model.", "FILE")] = None
@@ -158,7 +161,7 @@ class CalibrateOptions(ExtractionOptions, ScoreOptions, InputOptions, TargetOpti
         AnyPath | list[str] | None, Help("Class names in output order, one a line.", "FILE")
     ] = None
     outliers: Annotated[
-        AnyPath | None, _data("A few dozen examples of what should be refused.")
+        AnyPaths | None, _data("A few dozen examples of what should be refused.")
     ] = None
 
     recipe: Annotated[
@@ -193,11 +196,11 @@ class EvaluateOptions(ExtractionOptions, ScoreOptions):
 
     bundle: AnyPath = field(kw_only=False)
     id: Annotated[
-        AnyPath, _data("Labelled images that calibration has not seen: folders, or a CSV.")
+        AnyPaths, _data("Labelled images that calibration has not seen: folders, or a CSV.")
     ]
     ood: Annotated[
         AnyPaths,
-        _data("Images of no class; each subfolder is a set. `noise` is built in. May be repeated."),
+        _data("Images of no class; each subfolder is a set. `noise` is built in."),
     ] = field(default_factory=list)
     noise_images: Annotated[Count, Help("Images in the Noise set.")] = 1000
     json: Annotated[AnyPath | None, Help("Write every figure here.", "FILE")] = None

@@ -105,8 +105,9 @@ def test_accuracy_near_chance_stops_it(calibrate_digits):
         calibrate_digits(classes=list("1234567890"))
 
 
-def test_two_classes_that_swapped_places_draw_a_warning(calibrate_digits):
-    assert "swapped places" in warnings_of(calibrate_digits(classes=list("1023456789")))
+def test_two_classes_that_swapped_places_stop_the_job(calibrate_digits):
+    with pytest.raises(UsageError, match="swapped places"):
+        calibrate_digits(classes=list("1023456789"))
 
 
 def test_accuracy_near_perfect_draws_a_warning(calibrate_digits, digits, bundle):

@@ -117,7 +117,6 @@ def test_every_label_file_gives_the_bundle_of_the_clean_folder(calibrate_digits,
         ("1.png,cat,7\n2.png,dog,8\n", "Head the one with the labels"),
         ("path,label\n1.png,tench, Tinca tinca\n", "quotes"),
         ("images/1.png,cat\n", "starts from"),
-        ("path,label,split\n1.png,cat,train\n2.png,cat,val\n", "'split' holds train, val"),
         ("", "No row"),
     ],
 )

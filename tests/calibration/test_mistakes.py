@@ -23,7 +23,9 @@ DECLARED = Declared(size=(8, 8), channels=1, fit="squash", mean=[0.5], std=[0.25
 def load(digit_onnx, digits):
     def run(**changes):
         options = {"val": digits / "val", "out": "out", "mean": 1, "std": 1, "resize": "squash"}
-        load_inputs(digit_onnx, CalibrateOptions(digit_onnx, **options | changes), log := RunLog())
+        options |= changes
+        options |= {name: [options[name]] for name in ("val", "train") if name in options}
+        load_inputs(digit_onnx, CalibrateOptions(digit_onnx, **options), log := RunLog())
         return log.warnings
 
     return run
@@ -54,6 +56,37 @@ def test_a_wrong_order_names_the_outputs():
     labels = np.arange(60) % 3
     with pytest.raises(UsageError, match=r"gets 100%.*output 0 looks like 'c', not 'a'"):
         check_accuracy((labels + 1) % 3, labels, Classes.from_entries("abc"), RunLog())
+
+
+def test_two_swapped_classes_among_many_stop_a_guessed_order():
+    labels = np.arange(1000) % 50
+    predicted = np.where(labels < 2, 1 - labels, labels)
+    classes = Classes.from_entries([f"c{n}" for n in range(50)], guessed=True)
+    with pytest.raises(UsageError, match=r"96.0%.*output 0 looks like 'c1'"):
+        check_accuracy(predicted, labels, classes, RunLog())
+
+
+@pytest.mark.parametrize("answer", [0, 1])
+def test_one_answer_for_everything_is_refused_however_common(answer):
+    labels, predicted = (np.arange(1000) < 50).astype(int), np.full(1000, answer)
+    predicted[:2] = predicted[-3:] = 1 - answer
+    finding = r"94.9%.*'good' would get 95.0%.* 50 other images it gets 2" if not answer else ""
+    with pytest.raises(UsageError, match=finding + ".*Likely causes"):
+        check_accuracy(predicted, labels, Classes.from_entries(["good", "bad"]), RunLog())
+
+
+def test_a_model_that_finds_the_rare_class_may_be_less_accurate_than_its_share():
+    labels = (np.arange(1000) < 50).astype(int)
+    predicted = np.where(np.arange(1000) % 10 == 0, 1 - labels, labels)
+    check_accuracy(predicted, labels, Classes.from_entries(["good", "bad"]), log := RunLog())
+    assert log.warnings == []
+
+
+def test_one_mistyped_folder_does_not_cost_the_labels(load, digits, tmp_path):
+    for name in "0123":
+        (tmp_path / name.replace("3", "three")).symlink_to(digits / "val" / name)
+    with pytest.raises(UsageError, match="'three'"):
+        load(val=tmp_path, train=digits / "train", coverage=0.9)
 
 
 def test_a_weak_model_is_not_blamed_on_the_order():

@@ -138,3 +138,24 @@ def test_the_demo_accepts_digits_and_rejects_the_rest(tmp_path):
     assert len(re.findall(r"digit-(\d) +accept +\1", shown)) >= 5
     assert re.search(r"-over-\d +reject", shown)
     assert len(re.findall(r"reject +unfamiliar", shown.partition("Not digits")[2])) == 6
+
+
+def test_data_options_repeat(digits, digit_onnx, tmp_path):
+    def halves(option, name):
+        for part, classes in (("low", "01234"), ("high", "56789")):
+            for label in classes:
+                (folder := tmp_path / name / part).mkdir(parents=True, exist_ok=True)
+                (folder / label).symlink_to(digits / name / label)
+            yield from (option, folder)
+
+    out, figures, samples = tmp_path / "bundle", tmp_path / "figures.json", digits / "samples"
+    model = ["--model", digit_onnx, "--mean", "1", "--std", "1", "--resize", "squash"]
+    outliers = ["--outliers", samples / "other", "--outliers", samples / "hard"]
+    data = [*halves("--val", "val"), *halves("--train", "train"), *outliers]
+    sircplus("calibrate", *model, *data, "--recipe", "paper", "--out", out)
+    manifest = json.loads((out / "manifest.json").read_text())
+    assert manifest["classes"] == list("0123456789")
+    assert [manifest["counts"][name] for name in ("validation", "training")] == [600, 900]
+    assert manifest["counts"]["outliers"] > 6
+    sircplus("evaluate", out, *halves("--id", "test"), "--json", figures)
+    assert json.loads(figures.read_text())["id_set"]["images"] == 297

@@ -9,13 +9,15 @@ from scipy.stats import binom
 from sircplus.arrays import Array
 from sircplus.errors import ImageError, UsageError
 from sircplus.images.decoding import deep_extremes
-from sircplus_calibration.data.class_order import accuracy_in_best_order, describe_misplaced
+from sircplus_calibration.data.class_order import describe_misplaced, in_best_order
 from sircplus_calibration.data.classes import Classes
 from sircplus_calibration.data.datasets import Dataset
 from sircplus_calibration.run_log import RunLog
 
 _RANGE_SAMPLE = 64
 _SUSPICIOUS_ACCURACY = 0.995
+_LARGE_GAIN = 0.15
+_PREPROCESSING = "--input-size, --resize, --mean, --std, --bgr"
 _SPLITS = {"train", "training", "val", "valid", "validation", "dev", "test", "testing"}
 
 
@@ -77,43 +79,69 @@ def check_classes_present(labels: Array, classes: Classes, option: str, log: Run
 
 
 def check_accuracy(predicted: Array, labels: Array, classes: Classes, log: RunLog) -> None:
+    """Stop where the model does no better than guessing, or better in another class order."""
     right, total, count = int((predicted == labels).sum()), len(labels), len(classes.names)
     accuracy, chance = right / total, 1 / count
-    best = accuracy_in_best_order(predicted, labels)
+    reordered = in_best_order(predicted, labels)
+    best = float((reordered == labels).mean())
     # Wrong preprocessing also confuses classes, but then no order makes the model good.
     gain = best - accuracy if best > chance + (1 - chance) / 3 else 0
     remedy = "the order of the model's outputs with --classes FILE"
-    evidence = describe_misplaced(predicted, labels, classes) if gain > 0.05 else ""
-    beats_guessing = binom.sf(right - 1, total, chance) < 0.01
-    if accuracy < chance + 0.05 * (1 - chance) or (not beats_guessing and accuracy < 0.75):
-        finding = (
-            f"The model gets {accuracy:.1%} of --val right, which is near chance ({chance:.1%})."
-        )
-        if gain > 0.15:
+    evidence = describe_misplaced(predicted, labels, classes) if gain > 0 else ""
+    if finding := _as_good_as_guessing(predicted, labels, classes):
+        if gain > _LARGE_GAIN and not _as_good_as_guessing(reordered, labels, classes):
             raise UsageError(
                 f"{finding} The likely cause is the class order, not the preprocessing: in "
                 f"another order it gets {best:.0%}. {evidence} Give {remedy}."
             )
         raise UsageError(
             f"{finding} Likely causes: the class order (assumed: {', '.join(classes.names[:4])}, "
-            f"…; give {remedy}); the preprocessing (--mean, --std, --resize, --bgr); or weights "
-            "that are not the trained ones (--checkpoint)."
+            f"…; give {remedy}); the preprocessing ({_PREPROCESSING}); or weights that are not "
+            "the trained ones (--checkpoint)."
         )
-    if gain > 0.05:
+    changes = (reordered == labels).astype(int) - (predicted == labels)
+    wins, losses = (changes > 0).sum(), (changes < 0).sum()
+    clear = gain > 0 and wins > 4 * losses and binom.sf(wins - 1, wins + losses, 0.5) < 0.001
+    if gain > 0.05 or (clear and classes.guessed):
         finding = (
             f"The model gets {accuracy:.1%} of --val right, but would get {best:.0%} if some "
             f"classes swapped places. {evidence} Give {remedy}."
         )
-        if classes.guessed and gain > 0.15:
+        if (clear and classes.guessed) or (gain > _LARGE_GAIN and (clear or classes.guessed)):
             raise UsageError(finding)
-        log.warn(finding)
+        log.warn(finding)  # the model itself may confuse those classes
     elif accuracy < 0.5:
         log.warn(
             f"The model gets only {accuracy:.1%} of --val right. If it did better in training, "
-            "check the preprocessing (--mean, --std, --resize, --bgr) and the class order."
+            f"check the preprocessing ({_PREPROCESSING}) and the class order."
         )
     if accuracy >= _SUSPICIOUS_ACCURACY:
         log.warn(
             f"The model gets {accuracy:.1%} of --val right, so it may have trained on them. "
             "If so, the service will reject more than promised: calibrate on unseen images."
         )
+
+
+def _as_good_as_guessing(predicted: Array, labels: Array, classes: Classes) -> str | None:
+    """The finding, if a guess at random or of the commonest class would do as well."""
+    hits, chance = predicted == labels, 1 / len(classes.names)
+    accuracy, sizes = hits.mean(), np.bincount(labels)
+
+    def beats(share: float) -> bool:
+        return bool(binom.sf(hits.sum() - 1, len(hits), share) < 0.01)
+
+    finding = f"The model gets {accuracy:.1%} of --val right"
+    if accuracy < chance + 0.05 * (1 - chance) or (not beats(chance) and accuracy < 0.75):
+        return f"{finding}, which is near chance ({chance:.1%})."
+    # A model trained on balanced classes may fall short of the commonest one's share, and still
+    # be of use: it finds the rare classes.
+    recalls = np.bincount(labels, hits)[sizes > 0] / sizes[sizes > 0]
+    blind, commonest = 1 / len(recalls), int(sizes.argmax())
+    share = sizes[commonest] / len(labels)
+    if not beats(share) and recalls.mean() < blind + (1 - blind) / 4 and len(recalls) > 1:
+        others = hits[labels != commonest]
+        return (
+            f"{finding}, but always answering {classes.names[commonest]!r} would get {share:.1%}. "
+            f"Of the {len(others):,} other images it gets {others.sum():,} right."
+        )
+    return None

@@ -1,46 +1,68 @@
 """The `--classes` file: the model's class names in output order."""
 
-import json
 import re
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from sircplus.errors import UsageError
+from sircplus_calibration.data.class_documents import (
+    INDEX,
+    NAME_KEYS,
+    index_order,
+    names_in,
+    parse_document,
+)
 from sircplus_calibration.data.text import column_headed, composed, read_text, split_rows
 
-INDEX = re.compile(r"(\d+)(\.0*)?")
-
 _HEADING = re.compile(r"(?i)^#|^sep=|\b(class(es)?|labels?|names?|categor(y|ies)|index|id)\b")
-_NUMBERED = re.compile(r"(\d+)[\s:.)]+(\S.*)")
+_NUMBERED = re.compile(r"(\d+)([:.)]\s+|[:.)](?!\d)|\s+)(\S.*)")
+_QUOTED = re.compile(r"""(["'])((?:(?!\1).|\1\1)*)\1""")
 _NAME_HEADERS = ("name", "class_name", "label_name", "label", "class", "category")
-_JSON_WRAPPERS = ("id2label", "class_to_idx", "classes", "class_names", "names", "labels")
 _MAX_HEADING_ROWS = 4
 
 
 def read_class_list(path: Path, count: int, is_label: Callable[[str], bool]) -> list[str]:
-    """One name a line, with or without an index column, or JSON.
+    """One name a line, with or without an index column; or JSON, YAML or a Python list.
 
     `is_label` tells whether the data uses a name, which therefore cannot be a heading.
     """
     if "," in str(path) and not path.exists():
         raise UsageError("--classes takes a file. Write the names in one, a name a line.")
-    text = read_text(path)
-    if path.suffix.lower() == ".json":
-        names = _from_json(path, text)
+    text = re.sub(r"(?m)^```.*", "", read_text(path))
+    if (document := parse_document(path, text)) is not None:
+        names = _from_document(path, document)
     else:
-        names = _from_table(path, text, count) or _from_lines(text, count, is_label)
+        names = _from_table(path, text, count) or _from_lines(path, text, count, is_label)
     if len(names) != count:
         raise UsageError(
             f"{path} lists {len(names)} classes, but the model has {count} outputs. It needs one "
             "name a line, in the order of the outputs."
         )
-    return [composed(name) for name in names]
+    return distinct_names(names, str(path))
+
+
+def distinct_names(names: Sequence[str], origin: str) -> list[str]:
+    """The names in one spelling. An answer could not tell two classes of one name apart."""
+    spelled = [composed(name).strip() for name in names]
+    for output, name in enumerate(spelled):
+        if not name or "\n" in name:
+            raise UsageError(f"{origin} has no name on one line for output {output}: {name!r}.")
+    if repeated := [name for name, times in Counter(spelled).items() if times > 1]:
+        outputs = [output for output, name in enumerate(spelled) if name == repeated[0]]
+        raise UsageError(
+            f"{origin} gives the name {repeated[0]!r} to the outputs {outputs}. Give each class a "
+            "name of its own."
+        )
+    return spelled
 
 
 def _from_table(path: Path, text: str, count: int) -> list[str] | None:
     """The names beside an index column. Rows without an index are titles or footers."""
     for delimiter in "\t;,":
-        rows = [row for row in split_rows(text, delimiter).values() if sum(map(bool, row)) > 1]
+        rows = [
+            row for row in split_rows(path, text, delimiter).values() if sum(map(bool, row)) > 1
+        ]
         if len(rows) == 1 and len(rows[0]) == count and len(text.strip().splitlines()) == 1:
             return rows[0]
         for column in range(max(map(len, rows), default=0)):
@@ -48,7 +70,7 @@ def _from_table(path: Path, text: str, count: int) -> list[str] | None:
             if len(indexed) < 2:
                 continue
             for body in (indexed, indexed[-count:]):  # a title may hold a number too
-                if order := _order([row[column] for row in body]):
+                if order := index_order([row[column] for row in body]):
                     header = rows[: rows.index(body[0])][-1:]
                     names = _name_cells(path, header[0] if header else [], body, column)
                     return [names[position] for position in order]
@@ -72,14 +94,20 @@ def _name_cells(path: Path, header: list[str], body: list[list[str]], indices: i
     return [row[column] for row in body]
 
 
-def _from_lines(text: str, count: int, is_label: Callable[[str], bool]) -> list[str]:
+def _from_lines(path: Path, text: str, count: int, is_label: Callable[[str], bool]) -> list[str]:
     # An unquoted comma belongs to the name, as in "tench, Tinca tinca".
-    lines = [line.strip(" \t,;") for line in text.splitlines() if not line.startswith("```")]
-    names = [row[0] for row in split_rows("\n".join(lines), "\t").values() if row[0]]
+    lines = (line.strip(" \t,;").partition("\t")[0].strip() for line in text.split("\n"))
+    names = [_unquoted(line) for line in lines if line]
     numbered = [match for name in names if (match := _NUMBERED.fullmatch(name))]
     for body in (numbered, numbered[-count:]):
-        if len(body) >= count and (order := _order([match[1] for match in body])):
-            return [body[position][2] for position in order]
+        if len(body) >= count and (order := index_order([match[1] for match in body])):
+            if _are_indices(body, is_label):
+                return [_unquoted(body[position][3]) for position in order]
+            if order != sorted(order) and not any(is_label(match[0]) for match in body):
+                raise UsageError(
+                    f"In {path}, the number in {body[0][0]!r} may be an index or part of the name. "
+                    "Write each line as INDEX,NAME."
+                )
 
     surplus, below = names[:-count], names[-count:]
     if surplus and len(surplus) <= _MAX_HEADING_ROWS and not any(map(is_label, surplus)):
@@ -93,37 +121,30 @@ def _from_lines(text: str, count: int, is_label: Callable[[str], bool]) -> list[
     return names
 
 
-def _from_json(path: Path, text: str) -> list[str]:
-    """A list, `{name: index}` as torchvision's `class_to_idx`, or `{index: name}`."""
-    try:
-        document = json.loads(text)
-    except ValueError as error:
-        raise UsageError(f"{path} is not valid JSON: {error}.") from error
-    if isinstance(document, dict):
-        inner = (document.get(key) for key in _JSON_WRAPPERS)
+def _are_indices(lines: list[re.Match[str]], is_label: Callable[[str], bool]) -> bool:
+    """`0 cat` has an index and `1 star` has none. Where the data uses either form, it decides."""
+    if any(is_label(line[0]) for line in lines):
+        return False
+    if any(is_label(line[3]) or line[2].strip() for line in lines):
+        return True
+    words = {line[3].removesuffix("s") for line in lines}
+    return len(words) == len(lines) and any(int(line[1]) == 0 for line in lines)
+
+
+def _unquoted(name: str) -> str:
+    quoted = _QUOTED.fullmatch(name)
+    return quoted[2].replace(2 * quoted[1], quoted[1]) if quoted else name
+
+
+def _from_document(path: Path, document: object) -> list[str]:
+    if isinstance(document, Mapping):
+        inner = (document.get(key) for key in NAME_KEYS)
         document = next((part for part in inner if isinstance(part, dict | list)), document)
-    if isinstance(document, dict):
-        keys, values = list(document), list(document.values())
-        by_key, by_value = _order(keys), _order(list(map(str, values)))
-        if by_key and not (by_value and all(isinstance(value, int) for value in values)):
-            document = [values[position] for position in by_key]
-        elif by_value:
-            document = [keys[position] for position in by_value]
-        else:
-            raise _bad_indices(path)
-    if not isinstance(document, list) or not all(
-        isinstance(name, str | int | float | list) for name in document
-    ):
-        raise UsageError(f'{path} must list the names in output order, as in ["cat", "dog"].')
-    return [" ".join(map(str, name)) if isinstance(name, list) else str(name) for name in document]
-
-
-def _order(cells: Sequence[str]) -> list[int] | None:
-    """The cells' positions by index, if they count from 0 or 1 in any order."""
-    indices = [int(match[1]) for cell in cells if (match := INDEX.fullmatch(cell))]
-    if sorted(indices) not in (list(range(len(cells))), list(range(1, len(cells) + 1))):
-        return None
-    return sorted(range(len(cells)), key=indices.__getitem__)
+    if (names := names_in(document)) is not None:
+        return names
+    if isinstance(document, Mapping):
+        raise _bad_indices(path)
+    raise UsageError(f'{path} must list the names in output order, as in ["cat", "dog"].')
 
 
 def _bad_indices(path: Path) -> UsageError:

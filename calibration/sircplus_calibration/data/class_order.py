@@ -10,19 +10,19 @@ _IMAGES_PER_CLASS_TO_JUDGE_ORDER = 3
 _FOLDS = 3
 
 
-def accuracy_in_best_order(predicted: Array, labels: Array) -> float:
-    """Cross-validated, since on the images that chose it some order always looks better."""
+def in_best_order(predicted: Array, labels: Array) -> Array:
+    """The answers under the order that fits best, with −1 for an output that gets no class.
+
+    Cross-validated, since on the images that chose it some order always looks better.
+    """
+    reordered = predicted.copy()
     if len(labels) < _IMAGES_PER_CLASS_TO_JUDGE_ORDER * len(np.unique(labels)):
-        return 0.0
+        return reordered
     folds = np.argsort(np.argsort(labels, kind="stable")) % _FOLDS
-    right = 0
     for held in (folds == fold for fold in range(_FOLDS)):
-        outputs = _best_order(predicted[~held], labels[~held])
-        right += sum(
-            outputs.get(label) == answer
-            for label, answer in zip(labels[held], predicted[held], strict=True)
-        )
-    return right / len(labels)
+        meanings = {new: old for old, new in _best_order(predicted[~held], labels[~held]).items()}
+        reordered[held] = [meanings.get(answer, -1) for answer in predicted[held].tolist()]
+    return reordered
 
 
 def _best_order(predicted: Array, labels: Array) -> dict[int, int]:

@@ -14,7 +14,8 @@ from sircplus.arrays import Array
 from sircplus.bundle.manifest import Manifest
 from sircplus.bundle.stored_scores import UNLABELLED
 from sircplus.errors import UsageError
-from sircplus_calibration.data.class_list import INDEX, read_class_list
+from sircplus_calibration.data.class_documents import INDEX
+from sircplus_calibration.data.class_list import distinct_names, read_class_list
 from sircplus_calibration.data.datasets import Dataset, PathLike
 
 _SYNSET = re.compile(r"(n\d{8})[\s,;:]+(.+)")
@@ -111,7 +112,7 @@ def choose_classes(
     if isinstance(given, Sequence) and not isinstance(given, str):
         if len(given) != count:
             raise UsageError(f"{len(given)} classes were given, but the model has {count} outputs.")
-        return Classes.from_entries(given)
+        return Classes.from_entries(distinct_names(given, "`classes`"))
     if given is not None:
         used = set(map(_loosely, labels))
         entries = read_class_list(Path(given), count, lambda name: _loosely(name) in used)

@@ -1,7 +1,7 @@
 """A set of images: a folder with a subfolder per class, a CSV, or any folder of images."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,6 +9,7 @@ from pathlib import Path
 from sircplus.errors import UsageError
 from sircplus.images.files import is_image, visible_entries, walk_images
 from sircplus_calibration.data.label_file import read_label_file
+from sircplus_calibration.data.split_column import Split
 from sircplus_calibration.data.text import composed
 
 PathLike = str | os.PathLike[str]
@@ -32,12 +33,36 @@ class Dataset:
         return Dataset(self.source, sorted(self.paths + self.unsorted))
 
 
-def read_dataset(source: PathLike) -> Dataset:
+def pooled(datasets: Sequence[Dataset]) -> Dataset:
+    """Several sets as one, under the first one's name. It has labels only if all of them do."""
+    paths = [path for dataset in datasets for path in dataset.paths]
+    unsorted = [path for dataset in datasets for path in dataset.unsorted]
+    if not all(dataset.labels for dataset in datasets):
+        return Dataset(datasets[0].source, sorted({*paths, *unsorted}))
+    labels = [label for dataset in datasets for label in dataset.labels or ()]
+    images = sorted(set(zip(paths, labels, strict=True)))
+    names = {name for dataset in datasets for name in dataset.class_names}
+    return Dataset(
+        datasets[0].source,
+        paths=[path for path, _ in images],
+        labels=[label for _, label in images],
+        class_folders=sorted(names) if any(d.class_folders for d in datasets) else [],
+        unsorted=unsorted,
+    )
+
+
+def read_datasets(sources: Iterable[PathLike], wanted: Split | None = None) -> list[Dataset]:
+    """The sets of an option that may repeat."""
+    return [read_dataset(source, wanted) for source in dict.fromkeys(sources)]
+
+
+def read_dataset(source: PathLike, wanted: Split | None = None) -> Dataset:
+    """`wanted` picks the rows of a CSV that lists training images beside others."""
     path = Path(source)
     if not path.exists():
         raise UsageError(f"{path} does not exist. Relative paths start from {Path.cwd()}.")
     with _readable():
-        dataset = _read_folder(path) if path.is_dir() else _read_file(path)
+        dataset = _read_folder(path) if path.is_dir() else _read_file(path, wanted)
     if not dataset.paths:
         raise UsageError(f"There are no images in {path}.")
     return dataset
@@ -55,12 +80,12 @@ def read_named_sets(source: PathLike) -> dict[str, list[Path]]:
     return sets
 
 
-def _read_file(path: Path) -> Dataset:
+def _read_file(path: Path, wanted: Split | None) -> Dataset:
     if is_image(path):
         raise UsageError(f"{path} is one image. Give a folder of images, or a CSV that lists them.")
     if path.suffix.lower() in (".zip", ".tar", ".gz", ".tgz"):
         raise UsageError(f"{path} is an archive. Unpack it, and give the folder.")
-    listed = read_label_file(path)
+    listed = read_label_file(path, wanted)
     paths = sorted(listed)
     labels = [label for image in paths if (label := listed[image]) is not None]
     return Dataset(path, paths, labels or None)

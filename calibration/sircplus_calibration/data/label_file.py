@@ -8,36 +8,51 @@ from pathlib import Path
 
 from sircplus.errors import UsageError
 from sircplus.images.files import has_image_suffix
+from sircplus_calibration.data.split_column import (
+    Split,
+    check_hides_no_training,
+    lines_of,
+    read_splits,
+)
 from sircplus_calibration.data.text import (
     DELIMITERS,
     column_headed,
     composed,
     read_text,
     split_rows,
+    unclosed_quote,
 )
+from sircplus_calibration.run_log import logger
 
 _LABEL_HEADERS = ("label", "labels", "class", "class_name", "category", "target", "y")
-_SPLIT_HEADERS = ("split", "set", "subset", "data_set", "dataset", "partition", "phase", "usage")
 _ROWS_TO_SNIFF = 200
+_LONGEST_TO_SNIFF = 10_000
 
 Rows = dict[int, list[str]]
 
 
-def read_label_file(path: Path) -> dict[Path, str | None]:
-    """Each listed image with its label; all None if the file lists only paths."""
-    folder = path.parent
-    rows, path_column = _find_paths(path, read_text(path))
+def read_label_file(path: Path, wanted: Split | None = None) -> dict[Path, str | None]:
+    """Each listed image with its label; all None if the file lists only paths.
+
+    Of a file that lists several sets, only the `wanted` one is read.
+    """
+    folder, text = path.parent, read_text(path)
+    delimiter, path_column = _find_paths(path, text)
+    rows = split_rows(path, text, delimiter)
 
     def names_image(row: list[str]) -> bool:
         cell = _cell(row, path_column)
         return bool(cell) and (has_image_suffix(cell) or _is_file(_locate(folder, cell)))
 
-    first = next(line for line, row in rows.items() if names_image(row))
+    for line, row in rows.items():
+        inner = [part for cell in row for part in cell.split("\n")[1:]]
+        if any(names_image([c.strip(' "') for c in part.split(delimiter)]) for part in inner):
+            raise unclosed_quote(path, line)
+    listed = {line: row for line, row in rows.items() if names_image(row)}
+    first = min(listed, default=0)
     header = next((row for line, row in reversed(rows.items()) if line < first), [])
-    body = {line: row for line, row in rows.items() if line >= first and row != header}
-    sample = [row for row in body.values() if names_image(row)]
-    _check_one_split(path, header, sample)
-    label_column = _find_labels(path, header, sample, path_column)
+    label_column, others = _read_columns(path, header, listed, path_column, wanted)
+    body = {n: row for n, row in rows.items() if n >= first and row != header and n not in others}
 
     labels: dict[Path, str | None] = {}
     for line, row in body.items():
@@ -56,13 +71,14 @@ def read_label_file(path: Path) -> dict[Path, str | None]:
     return labels
 
 
-def _find_paths(path: Path, text: str) -> tuple[Rows, int]:
-    """The rows under the delimiter, and the column, with which most cells name real files."""
-    head = "\n".join(islice(filter(None, text.splitlines()), _ROWS_TO_SNIFF))
+def _find_paths(path: Path, text: str) -> tuple[str, int]:
+    """The delimiter and the column with which most cells name real files."""
+    head = islice(filter(None, text.split("\n")), _ROWS_TO_SNIFF)
     hits = Counter(
         (delimiter, column)
+        for line in head
         for delimiter in DELIMITERS + " "
-        for row in split_rows(head, delimiter).values()
+        for row in split_rows(path, line[:_LONGEST_TO_SNIFF], delimiter).values()
         for column, cell in enumerate(row)
         if cell and _is_file(_locate(path.parent, cell))
     )
@@ -71,12 +87,41 @@ def _find_paths(path: Path, text: str) -> tuple[Rows, int]:
             f"No row of {path} names an image file that exists. Each row needs a path and a "
             f"label, and the path is absolute or starts from {path.parent.resolve()}."
         )
-    delimiter, column = hits.most_common(1)[0][0]
-    return split_rows(text, delimiter), column
+    return hits.most_common(1)[0][0]
 
 
-def _find_labels(path: Path, header: list[str], rows: list[list[str]], paths: int) -> int | None:
-    filled = {column for row in rows for column, cell in enumerate(row) if cell} - {paths}
+def _read_columns(
+    path: Path, header: list[str], rows: Rows, paths: int, wanted: Split | None
+) -> tuple[int | None, set[int]]:
+    """The column of the labels, and the lines that belong to other sets than the wanted one."""
+    filled = {column for row in rows.values() for column, cell in enumerate(row) if cell} - {paths}
+    cells = {
+        column: {line: _cell(row, column) for line, row in rows.items()}
+        for column in sorted(filled - {column_headed(header, _LABEL_HEADERS, filled)})
+    }
+    headings = {column: _cell(header, column) for column in cells}
+    split_columns, splits = read_splits(headings, cells)
+    labels = _find_labels(path, header, filled - split_columns)
+    if wanted == "val" and not splits:
+        for column in sorted(cells.keys() - {labels}):
+            check_hides_no_training(path, headings[column], cells[column].values())
+    if wanted is None or not splits:
+        return labels, set()
+    lines = lines_of(wanted, splits)
+    if wanted == "val":  # an image may be listed in both sets
+        trained = {rows[line][paths] for line, split in splits.items() if split == "train"}
+        lines = {line for line in lines if rows[line][paths] not in trained}
+    if not lines:
+        raise UsageError(
+            f"{path} lists only training images, by its column {headings[min(split_columns)]!r}. "
+            "--val needs images that the model never trained on."
+        )
+    if len(lines) < len(rows):
+        logger.info("%s lists several sets. Taking %d of its %d rows.", path, len(lines), len(rows))
+    return labels, rows.keys() - lines
+
+
+def _find_labels(path: Path, header: list[str], filled: set[int]) -> int | None:
     if (column := column_headed(header, _LABEL_HEADERS, filled)) is not None:
         if max(filled) >= len(header):
             raise UsageError(
@@ -90,19 +135,6 @@ def _find_labels(path: Path, header: list[str], rows: list[list[str]], paths: in
             "`label`, and put quotes around labels that contain the delimiter."
         )
     return filled.pop() if filled else None
-
-
-def _check_one_split(path: Path, header: list[str], rows: list[list[str]]) -> None:
-    """Training images among the validation images would spoil the threshold."""
-    column = column_headed(header, _SPLIT_HEADERS, range(len(header)))
-    if column is None:
-        return
-    splits = {_cell(row, column).casefold() for row in rows} - {""}
-    if len(splits) > 1 and splits & {"train", "training"}:
-        raise UsageError(
-            f"{path} mixes several sets: its column {header[column]!r} holds "
-            f"{', '.join(sorted(splits)[:4])}. Save the rows of each set as a file of its own."
-        )
 
 
 def _cell(row: list[str], column: int) -> str:

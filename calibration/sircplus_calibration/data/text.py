@@ -2,41 +2,51 @@
 
 import csv
 import io
+import re
 import unicodedata
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-import charset_normalizer
+from bs4.dammit import UnicodeDammit
 
 from sircplus.errors import UsageError
 
 DELIMITERS = ",;\t|"
 
+_ENCODINGS = ("utf-8", "windows-1252")
+
 
 def read_text(path: Path) -> str:
+    """By its byte-order mark, else as UTF-8 if it is valid as such, else as Windows-1252."""
     try:
         data = path.read_bytes()
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
-    match = charset_normalizer.from_bytes(
-        data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0
-    ).best()
-    if match is None or "\0" in str(match):
+    text = UnicodeDammit(data, user_encodings=_ENCODINGS).unicode_markup
+    if text is None or "\0" in text:
         raise UsageError(f"{path} is not a text file. From a spreadsheet, save it as CSV UTF-8.")
-    return str(match).replace("\ufeff", "").replace("\x1a", "")
+    return re.sub("\r\n?", "\n", text).replace("\ufeff", "").replace("\x1a", "")
 
 
-def split_rows(text: str, delimiter: str) -> dict[int, list[str]]:
-    """The rows that are not blank, by line number, with their cells stripped."""
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
-    rows = {}
+def split_rows(path: Path, text: str, delimiter: str) -> dict[int, list[str]]:
+    """The rows that are not blank, by the line on which they start, with their cells stripped."""
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    rows, line = {}, 1
     try:
         for row in reader:
             if any(cells := [cell.strip() for cell in row]):
-                rows[reader.line_num] = cells
-    except csv.Error as error:
-        raise UsageError(f"Line {reader.line_num} cannot be read as CSV: {error}.") from error
+                rows[line] = cells
+            line = reader.line_num + 1
+    except csv.Error as error:  # a cell of more than 128 kB
+        raise unclosed_quote(path, line) from error
     return rows
+
+
+def unclosed_quote(path: Path, line: int) -> UsageError:
+    """The error for a cell that swallows the rows below it."""
+    return UsageError(
+        f'{path}, line {line}: a cell runs on over later rows. Close or remove its opening ".'
+    )
 
 
 def column_headed(header: list[str], names: Sequence[str], among: Collection[int]) -> int | None:

@@ -17,7 +17,7 @@ from sircplus.images.preprocessing import Preprocessing
 from sircplus.parallel import batched
 from sircplus_calibration.data.checks import check_not_a_parent
 from sircplus_calibration.data.classes import Classes
-from sircplus_calibration.data.datasets import read_dataset, read_named_sets
+from sircplus_calibration.data.datasets import read_datasets, read_named_sets
 from sircplus_calibration.evaluation.noise import noise_image
 from sircplus_calibration.execution.extraction import Extraction, Features
 from sircplus_calibration.execution.workers import FILES_PER_TASK
@@ -51,16 +51,21 @@ class ImageSet:
             yield replace(rows, positions=np.array(positions))
 
 
-def read_id_set(source: Path, manifest: Manifest) -> ImageSet:
-    dataset = read_dataset(source)
-    check_not_a_parent(dataset)
-    if dataset.labels is None:
-        raise UsageError(
-            f"{source} has no labels, so right and wrong answers cannot be told apart. Give --id a "
-            "folder with a subfolder for each class, or a CSV of path and label."
-        )
-    images = labelled_images(dataset, Classes.of_bundle(manifest))
-    return ImageSet(as_text(source.resolve().name), images.labels, images.paths)
+def read_id_set(sources: Sequence[Path], manifest: Manifest) -> ImageSet:
+    """All the sources as one set."""
+    datasets = read_datasets(sources, "test")
+    if not datasets:
+        raise UsageError("`id` is an empty list. Give at least one folder or CSV.")
+    for dataset in datasets:
+        check_not_a_parent(dataset)
+        if dataset.labels is None:
+            raise UsageError(
+                f"{dataset.source} has no labels, so right and wrong answers cannot be told apart. "
+                "Give --id a folder with a subfolder for each class, or a CSV of path and label."
+            )
+    images = labelled_images(datasets, Classes.of_bundle(manifest))
+    names = dict.fromkeys(as_text(dataset.source.resolve().name) for dataset in datasets)
+    return ImageSet(" + ".join(names), images.labels, images.paths)
 
 
 def read_ood_sets(sources: Sequence[Path], noise_images: int) -> list[ImageSet]:
