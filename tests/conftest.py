@@ -46,6 +46,30 @@ def digit_onnx(digit_net, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def small_onnx(digits, tmp_path_factory):
+    """A weaker model, for 8 × 8 images."""
+    import numpy as np
+    import torch
+    from PIL import Image
+    from torch import nn
+
+    from tests.support.models import export
+
+    paths = sorted((digits / "train").glob("*/*"))
+    images = torch.tensor(np.stack([Image.open(path) for path in paths]) / 255 - 1).float()
+    images = nn.functional.interpolate(images[:, None], 8, mode="bilinear")
+    labels = torch.tensor([int(path.parent.name) for path in paths])
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Flatten(), nn.Linear(64, 24), nn.ReLU(), nn.Linear(24, 10))
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.02)
+    for _ in range(40):
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(model(images), labels).backward()
+        optimizer.step()
+    return export(model, (1, 8, 8), tmp_path_factory.mktemp("small") / "small.onnx")
+
+
+@pytest.fixture(scope="session")
 def calibrate_digits(digits, digit_onnx, tmp_path_factory):
     """Calibrates the digit model with any changes of options, and returns the bundle's path."""
     from sircplus_calibration import calibrate

@@ -181,6 +181,10 @@ class CalibrateOptions(ExtractionOptions, ScoreOptions, InputOptions, TargetOpti
     ] = None
     fast_checkpoint: Annotated[AnyPath | None, _speed("Its fine-tuned weights.", "FILE")] = None
 
+    @property
+    def tuned(self) -> bool:
+        return self.recipe == "tuned" and not self.score
+
 
 @dataclass(frozen=True, kw_only=True)
 class RetargetOptions(TargetOptions):

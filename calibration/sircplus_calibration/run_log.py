@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
@@ -16,16 +17,25 @@ class RunLog:
     def __init__(self, *, progress: bool = False) -> None:
         self.notes: list[str] = []
         self.warnings: list[str] = []
+        self.unreadable: set[Path] = set()
         self._progress = progress
 
     def note(self, message: str) -> None:
+        """Keep a message for the summary."""
         if message not in self.notes:
             self.notes.append(message)
 
     def warn(self, message: str) -> None:
+        """Show a warning now, and keep it for the summary."""
         if message not in self.warnings:
             logger.warning("%s", message)
             self.warnings.append(message)
+
+    def skip(self, path: Path, cause: str) -> None:
+        """Report a file that cannot be read, once however many passes meet it."""
+        if path not in self.unreadable:
+            self.unreadable.add(path)
+            logger.warning("Skipping %r. %s", str(path), cause)
 
     @contextmanager
     def step(self, description: str, total: int | None = None) -> Iterator[Callable[[int], None]]:

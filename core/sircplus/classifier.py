@@ -12,10 +12,8 @@ import numpy as np
 from sircplus.arrays import Array, Tensors
 from sircplus.backends.base import Backend, Precision
 from sircplus.backends.choice import DeviceChoice, open_backend
-from sircplus.bundle.manifest import PROBES_FILE, ROWS_FILE
 from sircplus.bundle.reading import Bundle
-from sircplus.bundle.stored_scores import CalibrationRows
-from sircplus.decision import exits_early, is_unfamiliar, lifted
+from sircplus.decision import Rule, reasons
 from sircplus.errors import BundleError, ImageError, InferenceError, NonFiniteError, SircplusError
 from sircplus.images.decoding import ImageSource, decode
 from sircplus.parallel import batched
@@ -47,12 +45,13 @@ class SelectiveClassifier:
         self.precision = precision
         self.backend = backend
         self.point = self.manifest.operating_points[precision]
+        self._rule = Rule.of(self.point)
         self.stages = [
             LoadedStage(bundle, variant, backend) for variant in self.manifest.variants(self.point)
         ]
-        self.rows = CalibrationRows(**bundle.tensors(ROWS_FILE))
+        self.rows = bundle.rows()
         self.percentiles = Percentiles(self.stages, self.rows, self.point)
-        self._probes = bundle.tensors(PROBES_FILE)["pixels"]
+        self._probes = bundle.probes()
         self.replay_probes()
 
     @classmethod
@@ -71,6 +70,7 @@ class SelectiveClassifier:
     def from_bundle(
         cls, bundle: Bundle, backend: Backend, precision: PrecisionChoice = "auto"
     ) -> Self:
+        """Like `load`, for a bundle and a back end that are already open."""
         available = bundle.manifest.operating_points
         wanted = backend.precisions if precision == "auto" else (precision,)
         if precision != "auto" and precision not in available:
@@ -106,6 +106,7 @@ class SelectiveClassifier:
             yield from outcomes
 
     def predict_batch(self, images: Sequence[ImageSource]) -> list[Outcome]:
+        """An answer or an error for each image, in one batch on the calling thread."""
         outcomes: dict[int, Outcome] = {}
         pixels: dict[int, Array] = {}
         for index, image in enumerate(images):
@@ -134,7 +135,7 @@ class SelectiveClassifier:
             columns = stage.score(outputs)
             answered = np.ones(len(waiting), bool)
             if not last:
-                answered = exits_early(columns["confidence"], self.point.exit_confidence)
+                answered = self._rule.exits_early(columns)
             if answered.any():
                 answers = self._answers(index, {name: c[answered] for name, c in columns.items()})
                 outcomes.update(zip(waiting[answered].tolist(), answers, strict=True))
@@ -156,43 +157,39 @@ class SelectiveClassifier:
                 )
 
     def _answers(self, stage: int, columns: Tensors) -> list[Outcome]:
-        confidences, exit_confidence = columns["confidence"], self.point.exit_confidence
-        if stage < len(self.stages) - 1 and exit_confidence is not None:
-            confidences = lifted(confidences, exit_confidence, self.point.threshold)
+        columns = columns | {"predicted": columns["probabilities"].argmax(axis=1)}
+        decisions = self._rule.decide_at(stage, columns, last=stage == len(self.stages) - 1)
         names = list(self.percentiles.scores[stage])
+        scores = zip(*(columns[name].tolist() for name in names), strict=True)
         rows = zip(
-            confidences.tolist(),
-            is_unfamiliar(self.stages[stage].variant, columns["penalty"]).tolist(),
-            zip(*(columns[name].tolist() for name in names), strict=True),
+            decisions.confidence.tolist(),
+            decisions.threshold.tolist(),
+            reasons(decisions, self.stages[stage].variant, columns).tolist(),
+            (dict(zip(names, values, strict=True)) for values in scores),
             self._likeliest(columns["probabilities"]),
             strict=True,
         )
-        return [
-            self._answer(stage, confidence, unfamiliar, dict(zip(names, scores, strict=True)), top)
-            for confidence, unfamiliar, scores, top in rows
-        ]
+        return [self._answer(stage, *row) for row in rows]
 
     def _answer(
         self,
         stage: int,
         confidence: float,
-        unfamiliar: bool,
+        threshold: float,
+        reason: Reason | Literal[""],
         scores: dict[str, float],
         top_k: list[ClassProbability],
     ) -> Outcome:
         if math.isnan(confidence):
             return NonFiniteError("The network's output for this image is NaN or infinite.")
-        reason: Reason | None = None
-        if confidence < self.point.threshold:
-            reason = "unfamiliar" if unfamiliar else "uncertain"
         rankings = self.percentiles.scores[stage]
         percentiles = {name: rankings[name].share_below(value) for name, value in scores.items()}
         return Prediction(
             decision="reject" if reason else "accept",
-            reason=reason,
+            reason=reason or None,
             prediction=top_k[0],
             confidence=confidence,
-            threshold=self.point.threshold,
+            threshold=threshold,
             percentile=self.percentiles.correct_confidence.share_below(confidence),
             scores=scores,
             percentiles={"confidence": self.percentiles.confidence.share_below(confidence)}

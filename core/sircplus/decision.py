@@ -1,53 +1,73 @@
-"""The decision rule, on arrays. Serving, calibration and evaluation all use these functions."""
+"""The decision rule. Live answers, fitting, evaluation and the reports all apply this one."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from sircplus.arrays import Array, Tensors
-from sircplus.bundle.manifest import Variant
+from sircplus.bundle.manifest import OperatingPoint, Variant
 from sircplus.scores import SCORES
 
 
-def exits_early(first_confidence: Array, exit_confidence: float | None) -> Array:
-    """Where a cascade's first stage answers."""
-    return first_confidence >= (np.inf if exit_confidence is None else exit_confidence)
-
-
-def lifted(first_confidence: Array, exit_confidence: float, threshold: float) -> Array:
-    """An early exit's confidence on the last stage's scale: in order, and never rejected."""
-    return threshold + (first_confidence - exit_confidence)
-
-
-def is_unfamiliar(variant: Variant, penalty: Array) -> Array:
-    """Where a rejection would be for the reason `unfamiliar` rather than `uncertain`."""
-    recipe = variant.recipe
-    if not recipe.secondaries:
-        return np.full(len(penalty), SCORES[recipe.primary].evidence == "features")
-    return penalty > variant.unfamiliar_penalty
-
-
-@dataclass(frozen=True)
-class Decisions:
-    """What the service would answer for images that every stage has scored."""
+class Decisions(NamedTuple):
+    """For each image: which stage answers, with what, and the threshold that applies to it."""
 
     stage: Array
     predicted: Array
     confidence: Array
-    accepted: Array
+    threshold: Array
+
+    @property
+    def accepted(self) -> Array:
+        return self.confidence >= self.threshold
 
 
-def decide(stages: Sequence[Tensors], threshold: float, exit_confidence: float | None) -> Decisions:
-    """`stages` holds the columns `confidence` and `predicted` of each stage."""
-    first, last = stages[0], stages[-1]
-    early = exits_early(first["confidence"], exit_confidence)
-    confidence = last["confidence"].copy()
-    if exit_confidence is not None:
-        confidence[early] = lifted(first["confidence"][early], exit_confidence, threshold)
-    return Decisions(
-        stage=np.where(early, 0, len(stages) - 1),
-        predicted=np.where(early, first["predicted"], last["predicted"]),
-        confidence=confidence,
-        accepted=confidence >= threshold,
-    )
+@dataclass(frozen=True)
+class Rule:
+    """Works on a stage's columns, of which it reads `confidence` and `predicted`."""
+
+    threshold: float
+    exit_confidence: float | None = None
+
+    @classmethod
+    def of(cls, point: OperatingPoint) -> Self:
+        """The rule that a bundle stores."""
+        return cls(point.threshold, point.exit_confidence)
+
+    def exits_early(self, first: Tensors) -> Array:
+        """Where a cascade's first stage answers."""
+        lowest = np.inf if self.exit_confidence is None else self.exit_confidence
+        return first["confidence"] >= lowest
+
+    def decide_at(self, stage: int, columns: Tensors, *, last: bool) -> Decisions:
+        """For images that this stage answers."""
+        confidence = columns["confidence"]
+        threshold = np.full(len(confidence), self.threshold)
+        if not last and self.exit_confidence is not None:
+            # On the last stage's scale: in order, and never rejected.
+            confidence = threshold + (confidence - self.exit_confidence)
+        stages = np.full(len(confidence), stage)
+        return Decisions(stages, columns["predicted"], confidence, threshold)
+
+    def decide(self, stages: Sequence[Tensors]) -> Decisions:
+        """For images that every stage has scored."""
+        first = self.decide_at(0, stages[0], last=len(stages) == 1)
+        last = self.decide_at(len(stages) - 1, stages[-1], last=True)
+        early = self.exits_early(stages[0])
+        return Decisions(*(np.where(early, *both) for both in zip(first, last, strict=True)))
+
+
+def before_threshold(stages: Sequence[Tensors], exit_confidence: float | None) -> Decisions:
+    """What a threshold is fitted on. An early exit passes any, so its confidence is infinite."""
+    return Rule(np.inf, exit_confidence).decide(stages)
+
+
+def reasons(decisions: Decisions, variant: Variant, columns: Tensors) -> Array:
+    """Why each image is rejected, from the last stage's columns. Empty where it is accepted."""
+    if variant.recipe.secondaries:
+        unfamiliar = columns["penalty"] > variant.unfamiliar_penalty
+    else:
+        unfamiliar = np.array(SCORES[variant.recipe.primary].reads == "features")
+    return np.where(decisions.accepted, "", np.where(unfamiliar, "unfamiliar", "uncertain"))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from sircplus.arrays import Array
 from sircplus.bundle.manifest import OperatingPoint
 from sircplus.bundle.stored_scores import CalibrationRows
-from sircplus.decision import decide
+from sircplus.decision import Rule
 from sircplus.stage import LoadedStage
 
 
@@ -25,7 +25,7 @@ class Percentiles:
         self, stages: Sequence[LoadedStage], rows: CalibrationRows, point: OperatingPoint
     ) -> None:
         columns = [stage.stored.validation for stage in stages]
-        self.decisions = decisions = decide(columns, point.threshold, point.exit_confidence)
+        self.decisions = decisions = Rule.of(point).decide(columns)
         self.correct_confidence = Ranking(decisions.confidence[rows.correct(decisions.predicted)])
         self.confidence = Ranking(decisions.confidence)
         self.scores = [

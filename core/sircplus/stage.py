@@ -8,7 +8,6 @@ from sircplus.arrays import Array, Tensors
 from sircplus.backends.base import Backend, Outputs
 from sircplus.bundle.manifest import Variant
 from sircplus.bundle.reading import Bundle
-from sircplus.bundle.stored_scores import StoredScores
 from sircplus.errors import BundleError
 from sircplus.scores import Batch
 
@@ -19,7 +18,7 @@ class LoadedStage:
     def __init__(self, bundle: Bundle, variant: Variant, backend: Backend) -> None:
         self.variant = variant
         self._backend = backend
-        self.stored = StoredScores.unpack(bundle.tensors(variant.scores))
+        self.stored = bundle.scores(variant)
         self.statistics = bundle.statistics(variant)
         self._algebra = backend.algebra(self.statistics)
         graph = bundle.read(variant.graph)

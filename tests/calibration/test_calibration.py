@@ -4,9 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
-import torch
 from PIL import Image, ImageFilter
-from torch import nn
 
 from sircplus import SelectiveClassifier
 from sircplus.bundle.reading import Bundle, read_manifest
@@ -16,7 +14,6 @@ from sircplus_calibration import retarget
 from sircplus_calibration.execution.extraction import pixel_digest
 from sircplus_calibration.fitting import faster_variant
 from sircplus_calibration.fitting.score_names import LEARNED_BY
-from tests.support.models import export
 
 
 def judge(bundle, folder):
@@ -41,23 +38,6 @@ def derived(source, target, change, step=1):
         (target / path.parent.name).mkdir(parents=True, exist_ok=True)
         change(Image.open(path)).save(target / path.parent.name / path.name)
     return target
-
-
-@pytest.fixture(scope="module")
-def small_onnx(digits, tmp_path_factory):
-    """A weaker model, for 8 × 8 images."""
-    paths = sorted((digits / "train").glob("*/*"))
-    images = torch.tensor(np.stack([Image.open(path) for path in paths]) / 255 - 1).float()
-    images = nn.functional.interpolate(images[:, None], 8, mode="bilinear")
-    labels = torch.tensor([int(path.parent.name) for path in paths])
-    torch.manual_seed(0)
-    model = nn.Sequential(nn.Flatten(), nn.Linear(64, 24), nn.ReLU(), nn.Linear(24, 10))
-    optimizer = torch.optim.Adam(model.parameters(), lr=0.02)
-    for _ in range(40):
-        optimizer.zero_grad()
-        nn.functional.cross_entropy(model(images), labels).backward()
-        optimizer.step()
-    return export(model, (1, 8, 8), tmp_path_factory.mktemp("small") / "small.onnx")
 
 
 @pytest.mark.parametrize("recipe", ["tuned", "paper"])

@@ -1,26 +1,54 @@
 """Batch jobs on a local Ray cluster of two workers."""
 
 import json
+import os
 import subprocess
 import sys
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import psutil
 import pytest
 
 from sircplus.bundle.reading import Bundle
-from sircplus.errors import BundleError
+from sircplus.errors import BundleError, UsageError
 from sircplus_calibration import evaluate
+from sircplus_calibration.execution.ray_workers import cluster_workers, ray
 from sircplus_calibration.execution.workers import open_workers
 from sircplus_calibration.jobs.predict import predict_files
-from tests.support.processes import sircplus
+from tests.support.processes import COMMAND
 
 
 @pytest.fixture(scope="module")
 def cluster():
-    with open_workers("cpu", "local") as workers:
-        yield workers
+    """With two logical GPUs, which need no hardware."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ray, "init", partial(ray.init, num_gpus=2))
+        patch.setenv("CUDA_VISIBLE_DEVICES", "5,3")
+        with open_workers("cpu", "local") as workers:
+            patch.undo()
+            yield workers
+
+
+def devices_opened(workers):
+    """Where each task's back end is opened, and which GPUs its process can see."""
+
+    def job(device):
+        return lambda paths: (device, os.environ["CUDA_VISIBLE_DEVICES"])
+
+    return set(replace(workers, open_on_worker=lambda device, _: device).map(job, [[]] * 4))
+
+
+def kill_a_worker(driver):
+    """One of its own descendants that is running a task, if there is any."""
+    for process in driver.children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            if "_run_task" in " ".join(process.cmdline()):
+                process.kill()
+                return True
+    return False
 
 
 class KillsOneWorker:
@@ -32,10 +60,7 @@ class KillsOneWorker:
     def map(self, job, tasks):
         for number, result in enumerate(self._workers.map(job, tasks)):
             if number >= 3 and not self.killed:
-                for process in psutil.Process().children(recursive=True):
-                    if "_run_task" in " ".join(process.cmdline()) and not self.killed:
-                        process.kill()
-                        self.killed = True
+                self.killed = kill_a_worker(psutil.Process())
             yield result
 
 
@@ -92,11 +117,65 @@ def test_a_bundle_that_cannot_be_served_is_explained(cluster, bundle, digits):
         list(predict_files(Bundle.open(bundle), [digits / "samples"], cluster, "int8"))
 
 
-def test_the_command(bundle, digits):
-    result = sircplus(
-        "predict", bundle, "test", "--format=jsonl", "--ray-address=local", cwd=digits
-    )
-    assert len({json.loads(line)["path"] for line in result.stdout.splitlines()}) == 297
+def test_a_reused_worker_follows_the_gpu_that_ray_gives_it(cluster):
+    @ray.remote(num_gpus=1, num_cpus=0)
+    class Occupant:
+        def gpu(self):
+            return os.environ["CUDA_VISIBLE_DEVICES"]
+
+    workers, free_device = cluster_workers("auto", can_grow=False), {"5": "cuda:1", "3": "cuda:0"}
+    first = Occupant.remote()
+    taken = ray.get(first.gpu.remote())
+    assert devices_opened(workers) == {(free_device.pop(taken), "5,3")}
+    second = Occupant.remote()
+    taken = ray.get(second.gpu.remote())
+    ray.kill(first)
+    assert devices_opened(workers) == {(free_device.pop(taken), "5,3")}
+    ray.kill(second)
+
+
+def test_cuda_asks_a_cluster_that_has_scaled_to_zero_for_gpus(cluster, monkeypatch, caplog):
+    monkeypatch.setattr(ray, "cluster_resources", dict)
+    workers = cluster_workers("cuda", can_grow=True)
+    assert "waiting for its autoscaler" in caplog.text
+    assert {device[:5] for device, _ in devices_opened(workers)} == {"cuda:"}
+    with pytest.raises(UsageError, match="finds none"):
+        cluster_workers("cuda", can_grow=False)
+
+
+@pytest.mark.parametrize(
+    "unavailable",
+    [
+        lambda patch: patch.setattr(ray, "__version__", "2.610.0"),
+        lambda patch: patch.delattr("ray._private.ray_constants.ENABLE_RAY_CLUSTER"),
+        lambda patch: patch.delattr("ray._private.node.Node.start_api_server"),
+        lambda patch: patch.setattr(ray.util, "get_node_ip_address", lambda: "192.0.2.1"),
+    ],
+    ids=["untested release", "no loopback switch", "no statistics hook", "switch has no effect"],
+)
+def test_local_ray_is_not_started_unless_it_can_be_confined(unavailable, monkeypatch):
+    monkeypatch.setattr(ray, "init", lambda *_, **__: pytest.fail("ray.init was reached"))
+    unavailable(monkeypatch)
+    with pytest.raises(UsageError, match="Ray was not started"), open_workers("cpu", "local"):
+        pass
+
+
+def test_the_command_prints_only_rows_though_a_worker_dies(bundle, digits, tmp_path):
+    arguments = ["predict", bundle, "train", "val", "test", "--format=jsonl", "--ray-address=local"]
+    errors = tmp_path / "stderr"
+    with (
+        errors.open("w") as stderr,
+        subprocess.Popen(
+            [*COMMAND, *arguments], cwd=digits, stdout=subprocess.PIPE, stderr=stderr, text=True
+        ) as command,
+    ):
+        lines, killed = [], False
+        for line in command.stdout:
+            lines.append(line)
+            killed = killed or kill_a_worker(psutil.Process(command.pid))
+    assert command.returncode == 0, errors.read_text()
+    assert len({json.loads(line)["path"] for line in lines}) == len(lines) == 1797
+    assert "died" in errors.read_text()
 
 
 def test_ray_is_not_imported_without_the_option(bundle, digits):

@@ -14,7 +14,7 @@ from sircplus import SelectiveClassifier
 from sircplus.bundle.reading import read_manifest
 from sircplus_calibration import calibrate
 from sircplus_cli.main import app
-from tests.support.processes import sircplus
+from tests.support.processes import COMMAND, sircplus
 
 COMMANDS = typer.main.get_command(app).commands
 
@@ -40,6 +40,12 @@ def test_help_imports_nothing_heavy():
 def test_calibrate_offers_every_option():
     offered = {parameter.name for parameter in COMMANDS["calibrate"].params}
     assert offered == inspect.signature(calibrate).parameters.keys() - {"progress"}
+
+
+def test_predict_fails_if_standard_output_is_closed(bundle, digits):
+    command = ["sh", "-c", '"$@" >&-', "sh", *COMMAND, "predict", bundle, digits / "samples"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert (result.returncode, "Standard output is closed" in result.stderr) == (2, True)
 
 
 def test_calibrate_then_inspect(digit_onnx, digits, bundle, tmp_path):

@@ -20,7 +20,7 @@ from sircplus_calibration.data.classes import Classes
 from sircplus_calibration.data.datasets import read_datasets, read_named_sets
 from sircplus_calibration.evaluation.noise import noise_image
 from sircplus_calibration.execution.extraction import Extraction, Features
-from sircplus_calibration.execution.workers import FILES_PER_TASK
+from sircplus_calibration.execution.tasks import FILES_PER_TASK
 from sircplus_calibration.inputs import labelled_images
 
 NOISE = "noise"

@@ -10,7 +10,7 @@ from scipy.special import betaincinv
 from sircplus.arrays import Array, Tensors
 from sircplus.bundle.manifest import OperatingPoint, Rate
 from sircplus.bundle.stored_scores import UNLABELLED
-from sircplus.decision import Decisions, decide
+from sircplus.decision import Decisions, Rule
 from sircplus_calibration.evaluation.bootstrap import tidy, with_intervals
 from sircplus_calibration.evaluation.metrics import ID, Accepted, Costs, Sweep, image_shares
 from sircplus_calibration.evaluation.results import AtThreshold, ClassFigures
@@ -28,7 +28,7 @@ class Outcomes:
 
     @cached_property
     def decisions(self) -> Decisions:
-        return decide(self.stages, self.point.threshold, self.point.exit_confidence)
+        return Rule.of(self.point).decide(self.stages)
 
     @cached_property
     def inside(self) -> Array:

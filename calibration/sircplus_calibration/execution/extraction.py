@@ -4,13 +4,14 @@ import hashlib
 import json
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, fields
-from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import Self
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from sircplus.arrays import Array, Tensors
 from sircplus.backends.base import Backend, Engine, Outputs
@@ -20,9 +21,9 @@ from sircplus.images.decoding import decode
 from sircplus.images.preprocessing import Preprocessing
 from sircplus.parallel import batched, threaded_map
 from sircplus_calibration.execution.cache import FeatureCache
-from sircplus_calibration.execution.workers import FILES_PER_TASK, Workers
+from sircplus_calibration.execution.tasks import FILES_PER_TASK, Workers
 from sircplus_calibration.options import ExtractionOptions
-from sircplus_calibration.run_log import RunLog, logger
+from sircplus_calibration.run_log import RunLog
 
 _NOT_FINITE = "The network's output for it is NaN or infinite."
 
@@ -119,7 +120,7 @@ class _ExtractionJob:
 
 @dataclass(frozen=True)
 class Extraction:
-    """What every pass over the images shares. `unreadable` collects each failure once."""
+    """What every pass over the images shares."""
 
     preprocessing: Preprocessing
     workers: Workers
@@ -127,11 +128,12 @@ class Extraction:
     cache: FeatureCache | None = None
     max_unreadable: float = ExtractionOptions.max_unreadable
 
-    @cached_property
-    def unreadable(self) -> dict[Path, str]:
-        return {}
+    @property
+    def backend(self) -> Backend:
+        return self.workers.backend
 
     def stream(self, graph: bytes, paths: Sequence[Path], description: str) -> Iterator[Features]:
+        """The readable files' rows, a few at a time and in order."""
         job = _ExtractionJob(graph, self.preprocessing, self.cache)
         allowed = min(math.ceil(self.max_unreadable * len(paths)), len(paths) - 1)
         failed = 0
@@ -140,7 +142,7 @@ class Extraction:
                 start = task * FILES_PER_TASK
                 for position, cause in json.loads(result.pop("failures").tobytes()).items():
                     failed += 1
-                    self._report(paths[start + int(position)], cause)
+                    self.log.skip(paths[start + int(position)], cause)
                 if failed > allowed:
                     raise UsageError(
                         f"Too many images cannot be read: {failed} so far, of {len(paths):,}. The "
@@ -152,11 +154,12 @@ class Extraction:
                     yield Features(**result | {"positions": result["positions"] + start})
 
     def collect(self, graph: bytes, paths: Sequence[Path], description: str) -> Features:
+        """All of `stream` at once."""
         return Features.join(list(self.stream(graph, paths, description)))
 
     def of_pixels(self, graph: bytes, pixels: Array, description: str) -> Features:
         """For the few images that exist only in memory. They run on this machine."""
-        backend = self.workers.backend
+        backend = self.backend
         engine, parts = backend.engine(graph), []
         with self.log.step(description, len(pixels)) as advance:
             for part in backend.map(
@@ -171,10 +174,17 @@ class Extraction:
 
     def pixels(self, paths: Sequence[Path]) -> Array:
         """Decoded images, of files that are known to be readable."""
-        threads = self.workers.backend.threads
+        threads = self.backend.threads
         return np.stack(list(threaded_map(lambda p: decode(p, self.preprocessing), paths, threads)))
 
-    def _report(self, path: Path, cause: str) -> None:
-        if path not in self.unreadable:
-            self.unreadable[path] = cause
-            logger.warning("Skipping %r. %s", str(path), cause)
+
+@contextmanager
+def extracting(
+    preprocessing: Preprocessing, workers: Workers, log: RunLog, options: ExtractionOptions
+) -> Iterator[Extraction]:
+    """A job's passes over its images. The cache is trimmed after the last."""
+    cache = FeatureCache(options.cache) if options.cache else None
+    with threadpool_limits(1, user_api="blas"):  # the work is spread over threads already
+        yield Extraction(preprocessing, workers, log, cache, options.max_unreadable)
+    if cache:
+        cache.trim()

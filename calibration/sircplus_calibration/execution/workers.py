@@ -1,31 +1,14 @@
 """Where a batch job's work runs: on this machine's cores, or on a Ray cluster."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol, TypeVar
 
 from sircplus.backends.base import Backend
 from sircplus.backends.choice import DeviceChoice, open_backend
 from sircplus.errors import needs_extra
-
-Result = TypeVar("Result")
-
-# Given the backend, a job loads its model and returns the function that handles some files.
-# Jobs are picklable, and give the same result for the same files wherever they run.
-FileWork = Callable[[Backend], Callable[[list[Path]], Result]]
-
-FILES_PER_TASK = 32
-
-
-class Workers(Protocol):
-    @property
-    def backend(self) -> Backend:
-        """This process's own backend."""
-
-    def map(self, job: FileWork[Result], tasks: Iterable[list[Path]]) -> Iterator[Result]:
-        """One result for each task, in order, with a bounded number under way."""
+from sircplus_calibration.execution.tasks import FileWork, Result, Workers
 
 
 @dataclass(frozen=True)
@@ -40,6 +23,7 @@ class LocalWorkers:
 def open_workers(
     device: DeviceChoice = "auto", ray_address: str | None = None
 ) -> Iterator[Workers]:
+    """This machine's cores, or the Ray cluster at that address."""
     if ray_address is None:
         yield LocalWorkers(open_backend(device))
         return

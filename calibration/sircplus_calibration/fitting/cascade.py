@@ -5,6 +5,8 @@ import numpy as np
 from sircplus.arrays import Array
 from sircplus.bundle.manifest import Target
 from sircplus.bundle.stored_scores import CalibrationRows, StoredScores
+from sircplus.decision import Rule, before_threshold
+from sircplus.scores.recipe import ScoreTable
 
 _EXIT_SHARES = np.arange(5, 91) / 100
 # What the cascade may lose against the main model alone, as shares of the images.
@@ -18,25 +20,22 @@ def choose_exit(
     """The lowest exit confidence down to which risk holds; None if the fast model cannot help."""
     used = ~rows.reserved if target.kind == "max_error" else np.ones(len(rows.labels), bool)
     labels = (rows.labels if rows.labelled else main.validation["predicted"])[used]
-    fast_confidence, main_confidence = (s.validation["confidence"][used] for s in (fast, main))
-    fast_right, main_right = (s.validation["predicted"][used] == labels for s in (fast, main))
+    stages = [ScoreTable(scores.validation).rows(used) for scores in (fast, main)]
 
-    def outcome(exit_confidence: float) -> Array | None:
+    def outcome(exit_confidence: float | None) -> Array | None:
         """The shares accepted and right, accepted and wrong, and of outliers accepted."""
-        early = fast_confidence >= exit_confidence
-        right = np.where(early, fast_right, main_right)
-        confidence = np.where(early, np.inf, main_confidence)
-        threshold = _planned_threshold(confidence, right, target)
+        answers = before_threshold(stages, exit_confidence)
+        right = answers.predicted == labels
+        threshold = _planned_threshold(answers.confidence, right, target)
         if not np.isfinite(threshold):
             return None
-        accepted = confidence >= threshold
-        outliers = (fast.outliers["confidence"] >= exit_confidence) | (
-            main.outliers["confidence"] >= threshold
-        )
+        rule = Rule(threshold, exit_confidence)
+        accepted = rule.decide(stages).accepted
+        outliers = rule.decide([fast.outliers, main.outliers]).accepted
         return np.array([(accepted & right).mean(), (accepted & ~right).mean(), outliers.mean()])
 
-    chosen, alone = None, outcome(np.inf)
-    for candidate in np.quantile(fast_confidence, 1 - _EXIT_SHARES):
+    chosen, alone = None, outcome(None)
+    for candidate in np.quantile(stages[0]["confidence"], 1 - _EXIT_SHARES):
         if alone is None or (together := outcome(candidate)) is None:
             break
         losses = (together - alone) * (-1, 1, 1)

@@ -1,6 +1,7 @@
 """`--outliers`: further secondary scores, from examples of what should be refused."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from sircplus.errors import UsageError
 from sircplus.scores.recipe import Recipe, ScoreTable
 from sircplus_calibration.execution.extraction import Features
 from sircplus_calibration.fitting.recipes import fit_secondary
-from sircplus_calibration.run_log import RunLog
+from sircplus_calibration.run_log import RunLog, logger
 
 NEAREST, DIRECTION = KNOWN_SCORES = ("known_outliers", "known_direction")
 # Every request is compared with each example.
@@ -20,7 +21,6 @@ _GATES = {NEAREST: (1.75, 1.0), DIRECTION: (2.0, 3.0)}
 # The direction costs a little on outliers of other kinds, so it must clearly help on these.
 _DIRECTION_GAIN = 0.15
 _FEWEST_FOR_DIRECTION = 20
-_ORDINARY_QUANTILE = 0.25
 
 
 def usable_examples(examples: Features, validation_digests: Array, log: RunLog) -> Features:
@@ -76,15 +76,26 @@ class KnownOutliers:
         secondaries = (*(self.base.secondaries or ()), *filter(None, added))
         return self.base.model_copy(update={"secondaries": secondaries})
 
-    def look_ordinary(self, names: tuple[str, ...]) -> Array:
-        """Which examples outscore a quarter of the correctly classified images."""
-        return self._reach(names, _ORDINARY_QUANTILE)
-
     def _accepted(self, names: tuple[str, ...]) -> float:
-        return float(self._reach(names, 0.05).mean())
-
-    def _reach(self, names: tuple[str, ...], quantile: float) -> Array:
         recipe = self.recipe(names)
-        usual = recipe.apply(self.validation)["confidence"][self.correct]
-        reached: Array = recipe.apply(self.examples)["confidence"] >= np.quantile(usual, quantile)
-        return reached
+        return float(reach(recipe, self.examples, self.validation, self.correct, 0.05).mean())
+
+
+def reach(
+    recipe: Recipe, examples: ScoreTable, validation: ScoreTable, correct: Array, share: float
+) -> Array:
+    """Which examples outscore that share of the correctly classified images."""
+    usual = recipe.apply(validation)["confidence"][correct]
+    reached: Array = recipe.apply(examples)["confidence"] >= np.quantile(usual, share)
+    return reached
+
+
+def point_out_ordinary(paths: list[Path], log: RunLog) -> None:
+    """Name the examples that may have been filed under --outliers by mistake."""
+    for path in sorted(paths):
+        logger.info("Looks like an ordinary image: %r", str(path))
+    if paths:
+        log.warn(
+            f"{len(paths):,} image(s) in --outliers look like ordinary images of a class. "
+            "If they are, remove them: images like them will be rejected more often."
+        )

@@ -1,37 +1,17 @@
 """From stored scores and a target to the threshold, the cascade's exit and the expected rates."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-import numpy as np
 from scipy.stats import binomtest
 
 from sircplus.arrays import Array
-from sircplus.backends.base import Precision
-from sircplus.bundle.manifest import Expected, OperatingPoint, Rate, Target, Variant
-from sircplus.bundle.reading import Bundle
-from sircplus.bundle.stored_scores import CalibrationRows, StoredScores
-from sircplus.decision import decide, exits_early, is_unfamiliar
+from sircplus.bundle.manifest import Expected, OperatingPoint, Rate, Target
+from sircplus.bundle.stored_scores import CalibrationRows, ScoredVariant, StoredScores
+from sircplus.decision import Rule, before_threshold, reasons
 from sircplus.errors import UsageError
 from sircplus_calibration.fitting.cascade import choose_exit
 from sircplus_calibration.fitting.guarantee import RISK, guaranteed_threshold
 from sircplus_calibration.fitting.thresholds import UnreachableTargetError, share_threshold
-
-
-@dataclass(frozen=True)
-class ScoredVariant:
-    precision: Precision
-    variant: Variant
-    scores: StoredScores
-
-
-def scored_variants(bundle: Bundle, point: OperatingPoint) -> list[ScoredVariant]:
-    return [
-        ScoredVariant(precision, variant, StoredScores.unpack(bundle.tensors(variant.scores)))
-        for precision, variant in zip(
-            point.precisions, bundle.manifest.variants(point), strict=True
-        )
-    ]
 
 
 def fit_operating_point(
@@ -58,7 +38,7 @@ def fit_operating_point(
         precisions=tuple(stage.precision for stage in stages),
         threshold=threshold,
         exit_confidence=exit_confidence,
-        expected=_expected(stages, rows, threshold, exit_confidence),
+        expected=_expected(stages, rows, Rule(threshold, exit_confidence)),
     )
 
 
@@ -77,11 +57,8 @@ def _threshold(
     target: Target,
     risk: float,
 ) -> float:
-    first, last = scores[0].validation, scores[-1].validation
-    early = exits_early(first["confidence"], exit_confidence)
-    correct = rows.correct(np.where(early, first["predicted"], last["predicted"]))
-    # An early exit is accepted whatever the threshold, like the most confident of the other rows.
-    confidence = np.where(early, np.inf, last["confidence"])
+    answers = before_threshold([stage.validation for stage in scores], exit_confidence)
+    confidence, correct = answers.confidence, rows.correct(answers.predicted)
     if target.kind == "max_error":
         if not rows.reserved.any():
             raise UnreachableTargetError(
@@ -95,19 +72,14 @@ def _threshold(
         )
     else:
         threshold = share_threshold(confidence, target.value)
-    return min(threshold, float(last["confidence"].max()))
+    return min(threshold, float(scores[-1].validation["confidence"].max()))
 
 
-def _expected(
-    stages: Sequence[ScoredVariant],
-    rows: CalibrationRows,
-    threshold: float,
-    exit_confidence: float | None,
-) -> Expected:
+def _expected(stages: Sequence[ScoredVariant], rows: CalibrationRows, rule: Rule) -> Expected:
     columns = [stage.scores.validation for stage in stages]
-    decisions = decide(columns, threshold, exit_confidence)
+    decisions = rule.decide(columns)
     accepted, correct = decisions.accepted, rows.correct(decisions.predicted)
-    unfamiliar = ~accepted & is_unfamiliar(stages[-1].variant, columns[-1]["penalty"])
+    unfamiliar = reasons(decisions, stages[-1].variant, columns[-1]) == "unfamiliar"
     return Expected(
         rejection_rate=rate(~accepted),
         unfamiliar_rate=rate(unfamiliar),

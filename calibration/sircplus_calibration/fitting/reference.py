@@ -1,6 +1,6 @@
 """The statistics of one graph, and scores for rows that those statistics have not seen."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,73 +10,85 @@ from sircplus.arrays import Array, Tensors
 from sircplus.backends.base import Backend
 from sircplus.scores import Parameters
 from sircplus.scores.recipe import ScoreTable
-from sircplus_calibration.execution.extraction import Features
+from sircplus.statistics import Statistics
 from sircplus_calibration.fitting.scoring import Scorer, join_tables
-from sircplus_calibration.fitting.split import Split
-from sircplus_calibration.fitting.statistics import Examples, StatisticsFit
+from sircplus_calibration.fitting.statistics import Examples, StatisticsFit, neighbours_for
+from sircplus_calibration.fitting.study import Extracted, Study
 from sircplus_calibration.fitting.sums import TrainingSums
 
 FOLDS = 5
 NO_FOLD = -1
 
-LabelledRows = tuple[Features, Array]
 
-
-@dataclass
+@dataclass(frozen=True)
 class Reference:
-    """Without training rows, the unreserved validation rows stand in for them.
+    """`groups` are served. Without training rows, the unreserved validation rows stand in.
 
     A row scored against a bank that holds it looks too familiar, and the service would then
-    reject far more than promised. So each stand-in is scored against the other folds.
+    reject far more than promised. So each stand-in is in one of `folds`, and is scored against
+    the statistics `without` it.
     """
 
-    head: Tensors
-    validation: Features
-    split: Split
-    examples: Examples
-    bank_size: int
-    backend: Backend
+    groups: Mapping[str, Tensors]
+    parameters: Parameters
+    folds: Array
+    without: Callable[[int], Statistics]
 
-    def fit(self, training: Iterable[LabelledRows]) -> dict[str, Tensors]:
-        """Every group of statistics, as it will be served."""
-        sums = self._sum(training)
-        self.training_rows = sums.count
-        self.folds = np.full(len(self.validation), NO_FOLD)
-        if not sums.count:
-            stand_ins = ~self.split.reserved
-            self.folds[stand_ins] = np.arange(stand_ins.sum()) % FOLDS
-            sums = self._sum_stand_ins(without=NO_FOLD)
-        self._whole = StatisticsFit(sums, self.head, self.examples)
-        with threadpool_limits(self.backend.threads, user_api="blas"):
-            return {group: self._whole.statistics.load(group) for group in self._whole.groups}
 
-    def score(
-        self, sets: Sequence[tuple[Features, Array | int]], names: list[str], parameters: Parameters
-    ) -> list[ScoreTable]:
-        """A table for each set of rows. With each comes the fold that must not see it."""
-        folds = [np.broadcast_to(fold, len(rows)) for rows, fold in sets]
-        parts: list[list[Tensors]] = [[] for _ in sets]
-        for fold in np.unique(np.concatenate(folds)):
-            fit = self._whole
-            if fold != NO_FOLD:
-                fit = StatisticsFit(self._sum_stand_ins(without=fold), self.head, self.examples)
-            scorer = Scorer(fit.statistics, parameters, self.backend)
-            for (rows, _), own_folds, own_parts in zip(sets, folds, parts, strict=True):
-                if (chosen := own_folds == fold).any():
-                    outputs = (rows if chosen.all() else rows.rows(chosen)).outputs
-                    own_parts.append(scorer.table(outputs, names))
-        return [
-            join_tables(own_parts).rows(own_folds.argsort(kind="stable").argsort())
-            for own_parts, own_folds in zip(parts, folds, strict=True)
-        ]
+def fit_reference(study: Study, head: Tensors, outputs: Extracted, backend: Backend) -> Reference:
+    """Every group of statistics, and the scores' settings that suit them."""
+    split, (class_count, length) = study.split, head["weight"].shape
+    by_kind = []
+    if study.synthetic and outputs.synthetic:
+        by_kind = study.synthetic.by_kind(outputs.synthetic.features)
+    examples = Examples(by_kind, outputs.known.features if outputs.known else None)
+    folds = np.full(len(split.labels), NO_FOLD)
+    if not outputs.training.count:
+        folds[~split.reserved] = np.arange((~split.reserved).sum()) % FOLDS
 
-    def _sum_stand_ins(self, without: int) -> TrainingSums:
-        used = (self.folds != NO_FOLD) & (self.folds != without)
-        return self._sum([(self.validation.rows(used), self.split.labels[used])])
+    def of_stand_ins(left_out: int) -> StatisticsFit:
+        used = (folds != NO_FOLD) & (folds != left_out)
+        rows = outputs.validation.rows(used)
+        sums = TrainingSums(class_count, length, study.options.bank_size)
+        sums.add(rows.digests, rows.logits, rows.features, split.labels[used])
+        return StatisticsFit(sums.finish(), head, examples)
 
-    def _sum(self, parts: Iterable[LabelledRows]) -> TrainingSums:
-        class_count, length = self.head["weight"].shape
-        sums = TrainingSums(class_count, length, self.bank_size)
-        for rows, labels in parts:
-            sums.add(rows.digests, rows.logits, rows.features, labels)
-        return sums.finish()
+    if outputs.training.count:
+        whole = StatisticsFit(outputs.training, head, examples)
+    else:
+        whole = of_stand_ins(NO_FOLD)
+    with threadpool_limits(backend.threads, user_api="blas"):
+        groups = {group: whole.statistics.load(group) for group in whole.groups}
+    scaled = Parameters(neighbours=neighbours_for(len(groups["bank"]["rows"]), class_count))
+    return Reference(
+        groups,
+        scaled.model_copy(update=study.options.score_overrides),
+        folds,
+        lambda fold: (whole if fold == NO_FOLD else of_stand_ins(fold)).statistics,
+    )
+
+
+def score_unseen(
+    study: Study, reference: Reference, outputs: Extracted, names: list[str], backend: Backend
+) -> dict[str, ScoreTable]:
+    """Tables for `validation`, `probes` and `synthetic`, and for `known` if there are any."""
+    sets = {"validation": (outputs.validation, reference.folds)}
+    for name, rows in (("probes", outputs.probes), ("known", outputs.known)):
+        if rows:
+            sets[name] = rows, np.full(len(rows), NO_FOLD)
+    if study.synthetic and outputs.synthetic:  # each is as close to its source as a copy would be
+        sources = reference.folds[~study.split.reserved][study.synthetic.sources]
+        sets["synthetic"] = outputs.synthetic, sources
+
+    parts: dict[str, list[Tensors]] = {name: [] for name in sets}
+    for fold in np.unique(np.append(reference.folds, NO_FOLD)):
+        scorer = Scorer(reference.without(fold), reference.parameters, backend)
+        for name, (rows, folds) in sets.items():
+            if (chosen := folds == fold).any():
+                own = rows if chosen.all() else rows.rows(chosen)
+                parts[name].append(scorer.table(own.outputs, names))
+    tables = {
+        name: join_tables(parts[name]).rows(folds.argsort(kind="stable").argsort())
+        for name, (_, folds) in sets.items()
+    }
+    return {"synthetic": tables["probes"].rows(np.arange(0))} | tables

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sircplus.arrays import Array
+from sircplus.bundle.stored_scores import CalibrationRows
 from sircplus.errors import UsageError
 from sircplus_calibration.execution.extraction import Features
 from sircplus_calibration.run_log import RunLog
@@ -23,6 +24,11 @@ class Split:
     labels: Array
     reserved: Array
 
+    @property
+    def rows(self) -> CalibrationRows:
+        """As a bundle stores them, but without the images of the other sets."""
+        return CalibrationRows(self.digests, self.labels, self.reserved, np.empty(0, np.int64))
+
     def align(self, features: Features) -> Features | None:
         """Another graph's rows for the same images; None if it failed on any of them."""
         if not np.isin(self.positions, features.positions).all():
@@ -31,6 +37,7 @@ class Split:
 
 
 def split_validation(features: Features, labels: Array, log: RunLog) -> Split:
+    """Count each image once, and reserve every other one if there are enough."""
     digests, first = np.unique(features.digests, return_index=True)
     if repeats := len(features) - len(first):
         # A copy in the bank would make its twin look familiar, and tests assume independent rows.

@@ -2,11 +2,8 @@
 
 from collections.abc import Callable
 
-from threadpoolctl import threadpool_limits
-
 from sircplus.arrays import Array
 from sircplus.backends.base import Backend
-from sircplus.bundle.manifest import PROBES_FILE
 from sircplus.bundle.reading import Bundle
 from sircplus.classifier import SelectiveClassifier
 from sircplus.errors import UsageError, needs_extra
@@ -17,8 +14,7 @@ from sircplus_calibration.evaluation.metrics import Costs
 from sircplus_calibration.evaluation.outputs import check_outputs, write_output
 from sircplus_calibration.evaluation.results import Evaluation
 from sircplus_calibration.evaluation.summary import mistake_rows, summarize
-from sircplus_calibration.execution.cache import FeatureCache
-from sircplus_calibration.execution.extraction import Extraction
+from sircplus_calibration.execution.extraction import extracting
 from sircplus_calibration.execution.workers import open_workers
 from sircplus_calibration.options import DEFAULT_ALPHA, EvaluateOptions
 from sircplus_calibration.run_log import RunLog
@@ -46,21 +42,17 @@ def evaluate(options: EvaluateOptions) -> Evaluation:
     if options.alpha not in (None, costs.alpha):
         log.warn("Without --ood every image is in distribution, so α is 1.")
 
-    cache = FeatureCache(options.cache) if options.cache else None
     with open_workers(options.device, options.ray_address) as workers:
         classifier = SelectiveClassifier.from_bundle(opened, workers.backend, options.precision)
         odin = None if options.model is None else _load_odin(opened, options, workers.backend)
         parameters = classifier.stages[-1].variant.recipe.parameters.model_copy(
             update=options.score_overrides
         )
-        extraction = Extraction(preprocessing, workers, log, cache, options.max_unreadable)
-        with threadpool_limits(1, user_api="blas"):  # the work is spread over threads already
+        with extracting(preprocessing, workers, log, options) as extraction:
             measured = Measurer(classifier, extraction, parameters, odin).measure(sets)
             evaluation = summarize(
                 classifier, sets, measured, costs, parameters, options.fail_above, log
             )
-    if cache:
-        cache.trim()
 
     if options.json:
         write_output(options.json, evaluation.model_dump_json(indent=1) + "\n")
@@ -91,7 +83,7 @@ def _load_odin(
     assert isinstance(source, TorchSource)
     step = (options.odin_temperature, options.odin_epsilon)
     odin = Odin(source.module, manifest.preprocessing, *step, backend.name)
-    probes = bundle.tensors(PROBES_FILE)["pixels"][:_PROBES_TO_MATCH]
+    probes = bundle.probes()[:_PROBES_TO_MATCH]
     exact = backend.engine(bundle.read(manifest.stages[-1].variants["fp32"].graph))
     odin.match(probes, exact.run(probes).logits)
     return odin.confidence

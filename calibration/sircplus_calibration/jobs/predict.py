@@ -11,7 +11,7 @@ from sircplus.classifier import Outcome, PrecisionChoice, SelectiveClassifier
 from sircplus.errors import UsageError
 from sircplus.images.files import walk_images
 from sircplus.parallel import batched
-from sircplus_calibration.execution.workers import FILES_PER_TASK, Workers
+from sircplus_calibration.execution.tasks import FILES_PER_TASK, Workers
 
 
 @dataclass(frozen=True)

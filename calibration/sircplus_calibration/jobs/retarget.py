@@ -2,12 +2,11 @@
 
 from datetime import UTC, datetime
 
-from sircplus.bundle.manifest import REPORT_FILE, ROWS_FILE
+from sircplus.bundle.manifest import REPORT_FILE
 from sircplus.bundle.reading import Bundle
-from sircplus.bundle.stored_scores import CalibrationRows
 from sircplus.errors import UsageError
 from sircplus_calibration.declaring import takes
-from sircplus_calibration.fitting.operating_point import fit_operating_point, scored_variants
+from sircplus_calibration.fitting.operating_point import fit_operating_point
 from sircplus_calibration.fitting.thresholds import choose_target
 from sircplus_calibration.options import RetargetOptions
 from sircplus_calibration.packaging import package
@@ -22,11 +21,9 @@ def retarget(options: RetargetOptions) -> Bundle:
     target = choose_target(options.recall, options.coverage, options.max_error)
     source = Bundle.open(options.bundle)
     check_destination(options.out)
-    old, rows = source.manifest, CalibrationRows(**source.tensors(ROWS_FILE))
+    old, rows = source.manifest, source.rows()
     points = {
-        name: fit_operating_point(
-            scored_variants(source, point), rows, target, old.precisions_tried
-        )
+        name: fit_operating_point(source.scored_variants(point), rows, target, old.precisions_tried)
         for name, point in old.operating_points.items()
     }
     created = datetime.now(UTC).isoformat(timespec="seconds")

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from sircplus.bundle.manifest import ROWS_FILE, OperatingPoint
+from sircplus.bundle.manifest import OperatingPoint
 from sircplus.bundle.reading import Bundle
-from sircplus.bundle.stored_scores import UNLABELLED, CalibrationRows, StoredScores
+from sircplus.bundle.stored_scores import UNLABELLED
 from sircplus_calibration.evaluation.metrics import ID, Costs
 from sircplus_calibration.evaluation.outcomes import Outcomes
 from sircplus_calibration.fitting.scoring import join_tables
@@ -52,10 +52,7 @@ def calibration_report(bundle: Bundle) -> str:
 
 
 def _stored_outcomes(bundle: Bundle, point: OperatingPoint) -> Outcomes:
-    labels = CalibrationRows(**bundle.tensors(ROWS_FILE)).labels
-    stored = [
-        StoredScores.unpack(bundle.tensors(v.scores)) for v in bundle.manifest.variants(point)
-    ]
+    labels, stored = bundle.rows().labels, [s.scores for s in bundle.scored_variants(point)]
     stages = [join_tables(list(filter(None, (s.validation, s.outliers)))) for s in stored]
     outliers = (0, len(stages[-1]["confidence"]) - len(labels))
     sets = np.pad(np.full(len(labels), ID), outliers, constant_values=1)

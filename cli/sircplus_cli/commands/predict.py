@@ -1,6 +1,8 @@
 """`sircplus predict`"""
 
+import sys
 from collections import Counter
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -30,12 +32,16 @@ def predict(
     from sircplus_calibration.jobs.predict import predict_files
     from sircplus_cli.output.prediction_rows import WRITERS
 
-    options = RunOptions(**keywords)
+    options, out = RunOptions(**keywords), sys.stdout
+    if out is None:
+        raise UsageError("Standard output is closed, so every answer would be lost.")
     opened, write, tally = Bundle.open(bundle), WRITERS[output_format], Counter[str]()
-    with open_workers(options.device, options.ray_address) as workers:
+    # Ray prints its own messages, such as a worker's death, which must not land among the rows.
+    with redirect_stdout(sys.stderr), open_workers(options.device, options.ray_address) as workers:
         for path, outcome in predict_files(opened, paths, workers, options.precision):
-            write(str(path), outcome, not tally)
+            write(out, str(path), outcome, not tally)
             tally["failed" if isinstance(outcome, SircplusError) else outcome.decision] += 1
+    out.flush()  # a full disk is an error, and comes before the tally
     if not tally:
         raise UsageError(f"There are no images in {', '.join(map(str, paths))}.")
     typer.echo(

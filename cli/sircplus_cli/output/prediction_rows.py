@@ -2,8 +2,8 @@
 
 import csv
 import json
-import sys
 from collections.abc import Callable
+from typing import TextIO
 
 import typer
 
@@ -18,11 +18,12 @@ _CSV_COLUMNS = (
 _TABLE_ROW = "{:<10}  {:<24}  {:>11}  {:>10}  {}"
 
 
-def _table_row(path: str, outcome: Outcome, first: bool) -> None:
+def _table_row(out: TextIO, path: str, outcome: Outcome, first: bool) -> None:
     if first:
         typer.secho(
             "decision  "
             + _TABLE_ROW.format("reason", "label", "probability", "confidence", "path"),
+            file=out,
             bold=True,
         )
     if isinstance(outcome, SircplusError):
@@ -37,19 +38,19 @@ def _table_row(path: str, outcome: Outcome, first: bool) -> None:
             f"{outcome.confidence:.3f}",
         )
         rest = _TABLE_ROW.format(*cells, path)
-    typer.echo(typer.style(f"{verdict:<10}", fg=colour) + printable(rest))
+    typer.echo(typer.style(f"{verdict:<10}", fg=colour) + printable(rest), file=out)
 
 
-def _json_line(path: str, outcome: Outcome, first: bool) -> None:
+def _json_line(out: TextIO, path: str, outcome: Outcome, first: bool) -> None:
     if isinstance(outcome, SircplusError):
         fields = {"error": str(outcome), "code": outcome.code}
     else:
         fields = outcome.model_dump()
-    print(json.dumps({"path": path, **fields}))
+    print(json.dumps({"path": path, **fields}), file=out)
 
 
-def _csv_row(path: str, outcome: Outcome, first: bool) -> None:
-    writer = csv.DictWriter(sys.stdout, _CSV_COLUMNS, extrasaction="ignore")
+def _csv_row(out: TextIO, path: str, outcome: Outcome, first: bool) -> None:
+    writer = csv.DictWriter(out, _CSV_COLUMNS, extrasaction="ignore")
     if first:
         writer.writeheader()
     if isinstance(outcome, SircplusError):
@@ -69,7 +70,7 @@ def _as_text(cell: str) -> str:
     )
 
 
-WRITERS: dict[str, Callable[[str, Outcome, bool], None]] = {
+WRITERS: dict[str, Callable[[TextIO, str, Outcome, bool], None]] = {
     "table": _table_row,
     "jsonl": _json_line,
     "csv": _csv_row,

@@ -9,8 +9,7 @@ from rich.table import Table
 
 from sircplus.bundle.manifest import REPORT_FILE, Manifest, OperatingPoint, Rate
 from sircplus.bundle.reading import Bundle
-from sircplus.bundle.stored_scores import StoredScores
-from sircplus.decision import Decisions, decide
+from sircplus.decision import Decisions, Rule
 from sircplus_cli.output.terminal import printable, result_console
 
 _COMPARE = "If accuracy was higher in training, check the Input line against your preprocessing."
@@ -96,9 +95,7 @@ def _figures(bundle: Bundle) -> Table:
 
 
 def _decisions(bundle: Bundle, point: OperatingPoint) -> Decisions:
-    variants = bundle.manifest.variants(point)
-    columns = [StoredScores.unpack(bundle.tensors(v.scores)).validation for v in variants]
-    return decide(columns, point.threshold, point.exit_confidence)
+    return Rule.of(point).decide([s.scores.validation for s in bundle.scored_variants(point)])
 
 
 def _rate(rate: Rate | None) -> str | None:

@@ -11,8 +11,18 @@ from typing import Self
 import safetensors.numpy
 from pydantic import ValidationError
 
-from sircplus.arrays import Tensors
-from sircplus.bundle.manifest import FORMAT_VERSION, MANIFEST_FILE, Manifest, Variant, content_id
+from sircplus.arrays import Array, Tensors
+from sircplus.bundle.manifest import (
+    FORMAT_VERSION,
+    MANIFEST_FILE,
+    PROBES_FILE,
+    ROWS_FILE,
+    Manifest,
+    OperatingPoint,
+    Variant,
+    content_id,
+)
+from sircplus.bundle.stored_scores import CalibrationRows, ScoredVariant, StoredScores
 from sircplus.errors import BundleError, describe
 from sircplus.statistics import Statistics
 
@@ -57,7 +67,26 @@ class Bundle:
     def tensors(self, name: str) -> Tensors:
         return safetensors.numpy.load(self.read(name))
 
+    def rows(self) -> CalibrationRows:
+        """The images that it was calibrated on."""
+        return CalibrationRows(**self.tensors(ROWS_FILE))
+
+    def probes(self) -> Array:
+        """The pixels that are replayed at start-up."""
+        return self.tensors(PROBES_FILE)["pixels"]
+
+    def scores(self, variant: Variant) -> StoredScores:
+        """What calibration computed with this variant."""
+        return StoredScores.unpack(self.tensors(variant.scores))
+
+    def scored_variants(self, point: OperatingPoint) -> list[ScoredVariant]:
+        """Each stage of an operating point, in order."""
+        pairs = zip(point.precisions, self.manifest.variants(point), strict=True)
+        return [ScoredVariant(name, variant, self.scores(variant)) for name, variant in pairs]
+
     def statistics(self, variant: Variant) -> Statistics:
+        """The variant's fitted arrays, read group by group when a score needs them."""
+
         def load(group: str) -> Tensors:
             if group not in variant.statistics:
                 raise BundleError(f"The bundle has no `{group}` statistics.")

@@ -6,6 +6,8 @@ from typing import Self
 import numpy as np
 
 from sircplus.arrays import Array, Tensors
+from sircplus.backends.base import Precision
+from sircplus.bundle.manifest import Variant
 
 UNLABELLED = -1
 
@@ -32,6 +34,15 @@ class StoredScores:
             for part, columns in vars(self).items()
             for name, column in columns.items()
         }
+
+
+@dataclass(frozen=True)
+class ScoredVariant:
+    """One stage of an operating point, with the scores that its threshold is fitted on."""
+
+    precision: Precision
+    variant: Variant
+    scores: StoredScores
 
 
 @dataclass(frozen=True)

@@ -88,7 +88,7 @@ class Batch:
 
 
 Formula = Callable[[Batch], Array]
-Evidence = Literal["logits", "features"]
+Reads = Literal["logits", "features"]
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ class Score:
     """With `returns_log_gap`, the formula gives log(upper_bound − score), which cannot saturate."""
 
     formula: Formula
-    evidence: Evidence
+    reads: Reads
     upper_bound: float | None
     returns_log_gap: bool
 
@@ -105,12 +105,12 @@ SCORES: dict[str, Score] = {}
 
 
 def score(
-    evidence: Evidence, *, upper_bound: float | None = None, returns_log_gap: bool = False
+    reads: Reads, *, upper_bound: float | None = None, returns_log_gap: bool = False
 ) -> Callable[[Formula], Formula]:
     """Register a function as the score of its name."""
 
     def register(formula: Formula) -> Formula:
-        SCORES[formula.__name__] = Score(formula, evidence, upper_bound, returns_log_gap)
+        SCORES[formula.__name__] = Score(formula, reads, upper_bound, returns_log_gap)
         return formula
 
     return register

@@ -1,0 +1,115 @@
+"""What every graph of one calibration is fitted on, and a graph's outputs for those images."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sircplus.arrays import Array
+from sircplus.backends.base import Backend, Precision
+from sircplus.bundle.manifest import Target
+from sircplus_calibration.execution.extraction import Extraction, Features
+from sircplus_calibration.fitting.known_outliers import usable_examples
+from sircplus_calibration.fitting.split import Split
+from sircplus_calibration.fitting.sums import TrainingSums
+from sircplus_calibration.fitting.synthetic import Synthetic, synthesize
+from sircplus_calibration.graph.network import Network
+from sircplus_calibration.graph.precision import milliseconds_per_image
+from sircplus_calibration.graph.probes import probe_pixels
+from sircplus_calibration.inputs import Inputs
+from sircplus_calibration.options import CalibrateOptions
+
+_SAMPLE_IMAGES = 300
+
+
+@dataclass(frozen=True)
+class Study:
+    """`samples` are the pixels of the first few hundred unreserved validation images."""
+
+    options: CalibrateOptions
+    target: Target
+    inputs: Inputs
+    split: Split
+    probes: Array
+    samples: Array
+    synthetic: Synthetic | None
+
+
+@dataclass(frozen=True)
+class Graph:
+    """A network in one precision. `role` is `main` or `fast`; the time is for one image."""
+
+    network: Network
+    role: str
+    precision: Precision
+    content: bytes
+    milliseconds: float
+
+    @property
+    def title(self) -> str:
+        return f"{self.network.name}, {self.precision}"
+
+
+@dataclass(frozen=True)
+class Extracted:
+    """One graph's outputs. `other_digests` identify the images of --train and --outliers."""
+
+    validation: Features
+    probes: Features
+    synthetic: Features | None
+    known: Features | None
+    training: TrainingSums
+    other_digests: Array
+
+
+def plan_study(
+    options: CalibrateOptions, target: Target, inputs: Inputs, split: Split, extraction: Extraction
+) -> Study:
+    """Add the images that exist only in memory: probes, samples and synthetic outliers."""
+    positions = split.positions[~split.reserved][:_SAMPLE_IMAGES]
+    samples = extraction.pixels([inputs.val.paths[position] for position in positions])
+    # Tuning learns from them, and a cascade's exit is checked on them.
+    synthetic = synthesize(samples) if options.tuned or inputs.fast else None
+    probes = probe_pixels(inputs.preprocessing)
+    return Study(options, target, inputs, split, probes, samples, synthetic)
+
+
+def exact_graph(network: Network, role: str, probes: Array, backend: Backend) -> Graph:
+    """The network as it was exported, timed on this machine."""
+    milliseconds = milliseconds_per_image(network.graph, probes, backend)
+    return Graph(network, role, "fp32", network.graph, milliseconds)
+
+
+def validate(study: Study, graph: Graph, extraction: Extraction) -> Features | None:
+    """The graph's outputs for the split's images; None if any is NaN or infinite."""
+    paths, title = study.inputs.val.paths, f"{graph.title}: validation"
+    return study.split.align(extraction.collect(graph.content, paths, title))
+
+
+def extract(study: Study, graph: Graph, validation: Features, extraction: Extraction) -> Extracted:
+    """Run the graph on every other image. Training rows are summed as they stream by."""
+    content, title, inputs, split = graph.content, graph.title, study.inputs, study.split
+    probes = extraction.of_pixels(content, study.probes, f"{title}: probes")
+    synthetic, known, digests = None, None, [np.empty(0, np.int64)]
+    if made := study.synthetic:
+        synthetic = extraction.of_pixels(content, made.pixels, f"{title}: synthetic outliers")
+    if inputs.outliers:
+        found = extraction.collect(content, inputs.outliers, f"{title}: outliers")
+        known = usable_examples(found, split.digests, extraction.log)
+        digests.append(found.digests)
+
+    class_count, length = graph.network.head["weight"].shape
+    sums, shared = TrainingSums(class_count, length, study.options.bank_size), 0
+    if train := inputs.train:
+        for rows in extraction.stream(content, train.paths, f"{title}: training"):
+            digests.append(rows.digests)
+            # An image that is also in --val would make itself look too familiar.
+            own = rows.rows(~np.isin(rows.digests, split.digests))
+            shared += len(rows) - len(own)
+            sums.add(own.digests, own.logits, own.features, train.labels[own.positions])
+    if shared:
+        extraction.log.warn(
+            f"{shared:,} image(s) are in both --train and --val and were kept out of the bank. "
+            "If the model trained on them, the service will reject more than promised."
+        )
+    others = np.unique(np.concatenate(digests))
+    return Extracted(validation, probes, synthetic, known, sums.finish(), others)
