@@ -2,18 +2,57 @@
 
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 
+import numpy as np
 import torch
 from pytorch_ood import detector
 
+from sircplus import SelectiveClassifier
 from sircplus.arrays import Array, Tensors
-from sircplus_calibration.execution.extraction import Features
+from sircplus.backends.base import Outputs
+from sircplus.images.decoding import decode
+from sircplus.images.files import walk_images
+from sircplus_calibration.evaluation.metrics import Costs, Sweep
+
+
+def best_detector(classifier: SelectiveClassifier, data: Path) -> tuple[str, list[float]]:
+    """The one that accepts fewest `outliers`, with its FPR@95, Risk@95 and AUROC of mistakes."""
+    manifest, stage = classifier.manifest, classifier.stages[-1]
+    indices = {name: index for index, name in enumerate(manifest.classes)}
+    indices |= {name: index for index, names in manifest.class_aliases.items() for name in names}
+
+    def run(paths: list[Path]) -> tuple[Outputs, Array]:
+        rows = [stage.engine.run(decode(path, manifest.preprocessing)[None]) for path in paths]
+        labels = np.array([indices.get(path.parent.name, -1) for path in paths])
+        return Outputs(*map(np.concatenate, zip(*rows, strict=True))), labels
+
+    files = {folder.name: list(walk_images(folder)) for folder in data.iterdir() if folder.is_dir()}
+    (train, train_labels), (val, val_labels), (known, _) = (
+        run(files[name]) for name in ("train", "val", "outliers")
+    )
+    neighbours, statistics = stage.variant.recipe.parameters.neighbours, stage.statistics
+    dimension = len(statistics["subspace"]["axes"])
+    detectors = fit_detectors(statistics["head"], train, train_labels, neighbours, dimension)
+
+    def known_accepted(name: str) -> float:
+        usual = detectors[name](val)[val.logits.argmax(axis=1) == val_labels]
+        return float((detectors[name](known) >= np.quantile(usual, 0.05)).mean())
+
+    best = min(detectors, key=known_accepted)
+    judged, labels = run(files["test"] + files["ood"])
+    kinds = np.unique([path.parent.name for path in files["ood"]], return_inverse=True)[1]
+    sets = np.append(np.zeros(len(files["test"]), int), 1 + kinds)
+    correct = (judged.logits.argmax(axis=1) == labels) & (sets == 0)
+    curve = Sweep(detectors[best](judged), correct, sets).curve()
+    figures = curve.fpr_at_95(curve.ood), curve.risk_at_95(Costs(0.5, 0.5))
+    return best, [float(figure) for figure in (*figures, curve.auroc(curve.wrong))]
 
 
 @torch.no_grad()
 def fit_detectors(
-    head: Tensors, train: Features, labels: Array, neighbours: int, dimension: int
-) -> dict[str, Callable[[Features], Array]]:
+    head: Tensors, train: Outputs, labels: Array, neighbours: int, dimension: int
+) -> dict[str, Callable[[Outputs], Array]]:
     """By name, a function that gives confidences. k and D are those that sircplus uses."""
     weight, bias = torch.tensor(head["weight"]), torch.tensor(head["bias"])
     layer = torch.nn.Linear(*weight.shape[::-1]).requires_grad_(False)
@@ -38,7 +77,7 @@ def fit_detectors(
         for found in on_features.values():
             found.fit_features(torch.tensor(train.features), torch.tensor(labels))
 
-    def scorer(name: str) -> Callable[[Features], Array]:
+    def scorer(name: str) -> Callable[[Outputs], Array]:
         if name in on_logits:
             return lambda rows: -on_logits[name].predict_logits(torch.tensor(rows.logits)).numpy()
         return lambda rows: -on_features[name].predict_features(torch.tensor(rows.features)).numpy()

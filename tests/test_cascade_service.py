@@ -19,7 +19,7 @@ def test_each_image_is_answered_by_the_stage_that_should(calibrate_digits, small
     fast = SelectiveClassifier.load(bundle).stages[0]
     with Server(bundle) as server, ThreadPoolExecutor(8) as clients:  # so that batches are mixed
         answers = [response.json() for response in clients.map(server.predict, paths)]
-        counted = [server.metric("", stage=s) for s in "01"]
+        counted = [server.metric("sircplus_stage_answers_total", stage=s) for s in "01"]
 
     for path, answer in zip(paths, answers, strict=True):
         outputs = fast.engine.run(decode(path, main.manifest.preprocessing)[None])

@@ -8,6 +8,8 @@ import pytest
 import torch
 from pytorch_ood import detector
 from scipy.special import logsumexp, rel_entr, softmax
+from sklearn.decomposition import PCA
+from sklearn.metrics.pairwise import cosine_similarity
 
 from sircplus.scores import SCORES
 from sircplus.scores.recipe import Recipe, Secondary
@@ -100,20 +102,32 @@ def test_the_tuned_recipes_scores_follow_their_formulas(fitted):
     rows = (WEIGHT - WEIGHT.mean(axis=0))[LOGITS.argmax(axis=1)]
     close(batch["nci"], (unit(offsets) * unit(rows)).sum(axis=1))
 
+
+def test_outlier_scores_are_cosines_to_the_examples(fitted):
+    batch, examples = fitted.batch(QUERY), fitted.batch(fitted.outliers)
+    cosines = cosine_similarity(batch.embedding, examples.embedding)
+    close(examples["known_outliers"], -1)
+    close(batch["known_outliers"], -cosines.max(axis=1))
+    close(batch["synthetic_outliers"], -cosines.mean(axis=1))
+
+
+def test_the_embedding_is_centred_and_damps_the_strongest_axis(fitted):
+    centred = unit(unit(TRAIN) - unit(TRAIN).mean(axis=0))
+    embedded = fitted.batch(TRAIN).embedding
+    plain = PCA(1).fit(centred)
+    assert np.var(embedded @ plain.components_[0]) < np.var(centred @ plain.components_[0])
+    assert np.linalg.norm(embedded.mean(axis=0)) < np.linalg.norm(unit(TRAIN).mean(axis=0)) / 4
+
+
+def test_the_known_direction_separates_nearly_as_well_as_fishers(fitted):
+    inside, outside = (fitted.batch(rows)["known_direction"] for rows in (TRAIN, fitted.outliers))
     directions = unit(np.float64(TRAIN))
-    variances, axes = np.linalg.eigh(np.cov(directions.T, bias=True))
-    scales = np.sqrt(1 / (1 + variances / (10 * variances.mean())))
-    scales[:-32] = 1
-    ours, theirs = (
-        unit((unit(x) - directions.mean(0)) @ axes * scales) for x in (QUERY, fitted.outliers)
-    )
-    close(batch["known_outliers"], -(ours @ theirs.T).max(axis=1))
-    close(batch["synthetic_outliers"], -(ours @ theirs.T).mean(axis=1))
-    ridged = np.cov(directions.T, bias=True) + 0.01 * variances.mean() * np.eye(len(axes))
-    towards = np.linalg.inv(ridged) @ (unit(fitted.outliers).mean(axis=0) - directions.mean(axis=0))
-    np.testing.assert_allclose(
-        batch["known_direction"], (directions.mean(0) - unit(QUERY)) @ towards, atol=1e-2
-    )
+    gap = unit(fitted.outliers).mean(axis=0) - directions.mean(axis=0)
+    # No direction separates the means by more than their Mahalanobis distance.
+    best = np.sqrt(gap @ np.linalg.pinv(np.cov(directions.T, bias=True)) @ gap)
+    separation = (inside.mean() - outside.mean()) / inside.std()
+    assert separation == pytest.approx(best, rel=0.02)
+    assert separation > np.linalg.norm(gap) ** 2 / (directions @ gap).std()
 
 
 def test_m_gamma_and_temperature_are_parameters(fitted):
