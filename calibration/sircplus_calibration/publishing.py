@@ -34,6 +34,7 @@ def check_destination(out: Path) -> None:
 
 
 def publish(bundle: Bundle, out: Path) -> None:
+    """Write the bundle beside `out`, then swap it in."""
     out = out.resolve()
     draft, previous = (out.with_name(f".{out.name}.{role}") for role in ("draft", "previous"))
     check_destination(out)

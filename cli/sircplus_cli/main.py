@@ -86,4 +86,5 @@ for _module in (demo, calibrate, serve, predict, evaluate, inspect, retarget):
 
 
 def main() -> None:
+    """Run the `sircplus` command."""
     app(prog_name="sircplus")

@@ -27,6 +27,7 @@ _open = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
 
 
 def give_tour(folder: Path, port: int | None, *, keep_serving: bool) -> None:
+    """Serve the demo's bundle, and show its answers to a few images."""
     console, port = result_console(), port or _free_port()
     url = f"http://127.0.0.1:{port}"
     with _service(folder, port) as process:

@@ -39,6 +39,7 @@ class DigitNet(nn.Sequential):
 
 
 def train(folder: Path) -> DigitNet:
+    """A small CNN, trained on the class folders."""
     paths = sorted(folder.glob("*/*.png"))
     pixels = np.stack([np.asarray(Image.open(path)) for path in paths])[:, None]
     images = torch.from_numpy(pixels / np.float32(255) - 1)

@@ -14,14 +14,17 @@ def points(share: Rate | float | None) -> str:
 
 
 def percent(share: Rate | float | None) -> str:
+    """A share with its percent sign."""
     return UNDEFINED if share is None else f"{points(share)}%"
 
 
 def interval(rate: Rate | None) -> str:
+    """The 95% interval, in points and in brackets."""
     return f"({points(rate.low)}–{points(rate.high)})" if rate else ""
 
 
 def verdict(gate: Gate) -> str:
+    """Whether the gate passed, in a sentence."""
     if gate.risk is None:
         return "Failed: no image was answered, so the risk at the threshold cannot be computed."
     outcome, relation = ("Passed", "within") if gate.passed else ("Failed", "above")

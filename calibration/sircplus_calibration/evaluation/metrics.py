@@ -123,6 +123,7 @@ def image_shares(correct: Array, sets: Array) -> tuple[Array, Array, Array]:
 
 
 def ratio(part: Array, whole: Array) -> Array:
+    """NaN for 0/0, without a warning."""
     with np.errstate(invalid="ignore"):
         return np.asarray(part / whole)
 

@@ -27,6 +27,7 @@ def check_outputs(paths: list[Path], bundle: Path) -> None:
 
 
 def write_output(path: Path, text: str) -> None:
+    """Write a result file, or say why it cannot be written."""
     try:
         path.write_text(text, encoding="utf-8")
     except OSError as error:

@@ -31,6 +31,7 @@ def summarize(
     limit: float | None,
     log: RunLog,
 ) -> Evaluation:
+    """Every figure of an evaluation. `limit` is that of --fail-above."""
     manifest, outcomes = classifier.manifest, measured.outcomes
     ood_names = [images.name for images in sets[1:]]
     facts = [

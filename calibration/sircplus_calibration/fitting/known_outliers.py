@@ -24,6 +24,7 @@ _FEWEST_FOR_DIRECTION = 20
 
 
 def usable_examples(examples: Features, validation_digests: Array, log: RunLog) -> Features:
+    """The distinct outliers that are not also validation images, up to `MAX_EXAMPLES`."""
     distinct = examples.rows(np.unique(examples.digests, return_index=True)[1])
     own = distinct.rows(~np.isin(distinct.digests, validation_digests))
     if not len(own):

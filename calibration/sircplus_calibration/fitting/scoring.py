@@ -46,4 +46,5 @@ class Scorer:
 
 
 def join_tables(parts: Sequence[Tensors]) -> ScoreTable:
+    """The rows of tables with the same columns, one after another."""
     return ScoreTable({name: np.concatenate([part[name] for part in parts]) for name in parts[0]})

@@ -35,6 +35,7 @@ class Examples:
 
 
 def paper_dimension(length: int) -> int:
+    """The size of the principal subspace that the papers use for features of this length."""
     return 1000 if length > 1500 else 512 if length >= 768 else length // 2
 
 

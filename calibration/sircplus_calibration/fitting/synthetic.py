@@ -26,6 +26,7 @@ class Synthetic:
 
 
 def synthesize(images: Array) -> Synthetic:
+    """Outliers of every kind, the same each time for the same images."""
     random = np.random.default_rng(0)
     kinds = np.repeat(np.arange(len(MAKERS)), _PER_KIND)
     sources = np.concatenate(

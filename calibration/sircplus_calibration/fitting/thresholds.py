@@ -18,6 +18,7 @@ class UnreachableTargetError(UsageError):
 def choose_target(
     recall: float | None = None, coverage: float | None = None, max_error: float | None = None
 ) -> Target:
+    """The one target that was given, or the default recall."""
     options = {"recall": recall, "coverage": coverage, "max_error": max_error}
     given = {kind: value for kind, value in options.items() if value is not None}
     if len(given) > 1:
@@ -30,6 +31,7 @@ def choose_target(
 
 
 def rows_needed(share: float) -> int:
+    """The fewest rows from which `share_threshold` can promise this share."""
     return math.ceil(1 / (1 - Fraction(str(share)))) - 1
 
 

@@ -49,6 +49,7 @@ class Kind:
 
 
 def kinds(outcomes: Outcomes, ood_name: str) -> list[Kind]:
+    """The groups of images that a plot tells apart, without the empty ones."""
     inside, correct = outcomes.inside, outcomes.correct
     found = [Kind("Validation images", RIGHT, inside)]
     if outcomes.labelled:
@@ -67,6 +68,7 @@ def styled() -> Iterator[None]:
 
 
 def panels(columns: int, rows: int = 1) -> tuple[Figure, list[Axes]]:
+    """A figure with a grid of axes, in the reports' style."""
     height = _TOP + _BOTTOM + rows * _PANEL_HEIGHT + (rows - 1) * _GAP
     panel_width = (_WIDTH - _LEFT - _RIGHT - (columns - 1) * _GAP) / columns
     figure = Figure(figsize=(_WIDTH, height))

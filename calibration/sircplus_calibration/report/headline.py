@@ -22,6 +22,7 @@ class Headline:
 
 
 def headline_figures(outcomes: Outcomes) -> Headline:
+    """How many of 100 images are answered, and how many of those rightly."""
     shares = outcomes.shares
     answered, wrong = 100 * float(shares.right + shares.wrong), 100 * float(shares.wrong)
     wrong_before = 100 * float((~outcomes.correct[outcomes.inside]).mean())

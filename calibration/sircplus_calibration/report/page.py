@@ -26,6 +26,7 @@ def render(
     classes: Sequence[ClassFigures],
     **context: object,
 ) -> str:
+    """A report, from the figures that both reports share and its own `context`."""
     judged = [figures for figures in classes if figures.images >= _FEWEST_TO_JUDGE_A_CLASS]
     return (
         _environment()

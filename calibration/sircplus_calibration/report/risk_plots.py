@@ -55,6 +55,7 @@ def risk_curves(outcomes: Outcomes, curves: Mapping[str, Curve], costs: Costs, r
 
 
 def cost_curves(curves: Mapping[str, Curve], costs: Costs, measures: dict[str, Measure]) -> bytes:
+    """The measures as α and β vary, as SVG."""
     figure, axes = panels(2, len(measures))
     alphas, betas = (
         [Costs(s, costs.beta) for s in _SHARES],

@@ -17,6 +17,7 @@ _CONTOURS = 12
 
 
 def histograms(outcomes: Outcomes, kinds: Sequence[Kind]) -> bytes:
+    """The confidence of each kind of image around the threshold, as SVG."""
     figure, (panel,) = panels(1)
     confidence, threshold = outcomes.decisions.confidence, outcomes.point.threshold
     low, high = _extent(confidence, outcomes.inside, threshold)

@@ -17,6 +17,7 @@ _CLASSES = 5
 
 
 def print_evaluation(evaluation: Evaluation) -> None:
+    """Print the figures, and last the verdict of --fail-above."""
     console = result_console()
     console.width = min(console.width, _WIDTH + 20) if console.is_terminal else _WIDTH
     ood_images = sum(facts.images for facts in evaluation.ood_sets)

@@ -16,6 +16,7 @@ _COMPARE = "If accuracy was higher in training, check the Input line against you
 
 
 def print_summary(bundle: Bundle, path: Path, *, written: bool = False) -> None:
+    """Print what the bundle holds; if it was just `written`, also what to do next."""
     manifest, console = bundle.manifest, result_console()
     provenance = manifest.provenance
     console.print(f"Bundle {manifest.id}", style="bold")

@@ -6,6 +6,7 @@ from rich.console import Console
 
 
 def printable(text: str) -> str:
+    """The text, with control characters written as escapes."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 

@@ -96,6 +96,7 @@ class Bundle:
 
 
 def read_manifest(folder: Path) -> Manifest:
+    """The manifest, checked against its own id but not against the bundle's files."""
     path = folder / MANIFEST_FILE
     if not folder.exists():
         raise BundleError(f"There is no bundle at {folder}. `sircplus calibrate --out` makes one.")
