@@ -11,7 +11,6 @@ from typing import Annotated, Any, get_args, get_origin
 import typer
 
 from sircplus_calibration.declaring import Help
-from sircplus_calibration.options import Precision as Precision
 
 Command = Callable[..., None]
 
