@@ -1,13 +1,15 @@
 """Colour management: whatever space a file declares, the model sees sRGB."""
 
 import io
-import struct
+import re
+from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
 from PIL import Image, ImageCms
 
 from sircplus.arrays import Array
+from sircplus.images import limits
 
 # Code points and chromaticities (red, green, blue; all with a D65 white) of ITU-T H.273.
 _BT709 = ((0.64, 0.33), (0.30, 0.60), (0.15, 0.06))
@@ -18,37 +20,51 @@ _WIDE_PRIMARIES = {
 _D65 = (0.3127, 0.3290)
 _LINEAR, _PQ, _HLG = 8, 16, 18
 _REFERENCE_WHITE_NITS = 203
-_STRIP_PIXELS = 1 << 20
+_MOST_PROFILE_TAGS = 100  # that Little CMS reads
+_MOST_CACHED_BYTES = 1 << 20  # the cache outlives a decode's reservation
 
 CodePoints = tuple[int, int]
+Conversion = Callable[[Image.Image], Image.Image]
 
 
-def read_code_points(data: bytes) -> CodePoints | None:
-    """Primaries and transfer curve from an AVIF or HEIC `nclx` box, which Pillow hides."""
-    header = data[: 1 << 16].partition(b"mdat")[0]
-    fields = header.partition(b"colrnclx")[2][:4]
-    return struct.unpack(">HH", fields) if len(fields) == 4 else None
+def check_profile(profile: bytes) -> None:
+    """Bound the work of reading an ICC profile. Only its floating-point tags can be any length."""
+    limits.check("icc-bytes", len(profile))
+    if b"mpet" not in profile:
+        return
+    tags = min(int.from_bytes(profile[128:132]), _MOST_PROFILE_TAGS)
+    for entry in range(132, 132 + 12 * tags, 12):
+        start = int.from_bytes(profile[entry + 4 : entry + 8])
+        if profile.startswith(b"mpet", start):
+            limits.check("icc-steps", int.from_bytes(profile[start + 12 : start + 16]))
+            break_points = re.findall(rb"(?s)curf(?=....(..))", profile)
+            limits.check("icc-steps", int.from_bytes(max(break_points, default=b"")))
 
 
-def to_srgb(
-    picture: Image.Image, *, profile: bytes | None, code_points: CodePoints | None, gamma: float
-) -> Image.Image:
-    """An `L`, `RGB`, `CMYK` or `LAB` picture as `L` or `RGB` in sRGB. `gamma` is 0 if unstated."""
-    if profile and picture.mode != "LAB":
-        transform = _profile_transform(profile, picture.mode)
-        if transform is not None:
-            return transform.apply(picture)
-    elif code_points and (
-        code_points[0] in _WIDE_PRIMARIES or code_points[1] in (_LINEAR, _PQ, _HLG)
-    ):
-        return _from_code_points(picture.convert("RGB"), *code_points)
+def conversion_to_srgb(
+    mode: str, *, profile: bytes | None, code_points: CodePoints | None, gamma: float
+) -> Conversion | None:
+    """What makes `L` or `RGB` in sRGB of an `L`, `RGB`, `CMYK` or `LAB` picture, if anything.
+
+    `gamma` is 0 if unstated.
+    """
+    if profile and mode != "LAB":
+        build = _cached_transform if len(profile) <= _MOST_CACHED_BYTES else _profile_transform
+        if (transform := build(profile, mode)) is not None:
+            return transform.apply
+    elif code_points and needs_conversion(code_points):
+        return lambda picture: _from_code_points(picture.convert("RGB"), *code_points)
     elif gamma > 0 and abs(gamma * 2.2 - 1) > 0.05:
-        levels = _encode_srgb(np.linspace(0, 1, 256) ** (1 / gamma))
-        return picture.point(levels.tolist() * len(picture.getbands()))
-    return picture if picture.mode in ("L", "RGB") else picture.convert("RGB")
+        levels = _encode_srgb(np.linspace(0, 1, 256) ** (1 / gamma)).tolist()
+        return lambda picture: picture.point(levels * len(picture.getbands()))
+    return None if mode in ("L", "RGB") else lambda picture: picture.convert("RGB")
 
 
-@lru_cache(maxsize=16)
+def needs_conversion(code_points: CodePoints) -> bool:
+    """Whether these primaries and this transfer curve differ from sRGB's by more than a shade."""
+    return code_points[0] in _WIDE_PRIMARIES or code_points[1] in (_LINEAR, _PQ, _HLG)
+
+
 def _profile_transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
     """None for a profile that is sRGB in effect, or that viewers would ignore as broken."""
     try:
@@ -70,16 +86,16 @@ def _profile_transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform 
     return transform if np.abs(change).mean() > 0.5 else None
 
 
+_cached_transform = lru_cache(maxsize=16)(_profile_transform)
+
+
 def _from_code_points(picture: Image.Image, primaries: int, transfer: int) -> Image.Image:
     light = _linear_light(np.linspace(0, 1, 256), transfer).astype(np.float32)
     source = _rgb_to_xyz(_WIDE_PRIMARIES.get(primaries, _BT709))
     mixing = np.linalg.solve(_rgb_to_xyz(_BT709), source).T.astype(np.float32)
-    pixels = np.array(picture).reshape(-1, 3)
-    for start in range(0, len(pixels), _STRIP_PIXELS):
-        strip = pixels[start : start + _STRIP_PIXELS]
-        linear = light[strip] @ mixing
-        # Dim highlights as a whole, so that they keep their hue.
-        strip[:] = _encode_srgb(linear / np.maximum(linear.max(axis=1, keepdims=True), 1))
+    linear = light[np.asarray(picture).reshape(-1, 3)] @ mixing
+    # Dim highlights as a whole, so that they keep their hue.
+    pixels = _encode_srgb(linear / np.maximum(linear.max(axis=1, keepdims=True), 1))
     return Image.fromarray(pixels.reshape(picture.height, picture.width, 3))
 
 
