@@ -26,7 +26,7 @@ def tight(bundle, tmp_path_factory):
 
 
 def blank(side):
-    return encoded(Image.new("L", (side, side), 200))
+    return encoded(Image.new("RGB", (side, side), "silver"))
 
 
 def test_a_50_megapixel_photo_passes_the_defaults(server):
@@ -100,11 +100,11 @@ def test_a_full_queue_sheds_load_and_stays_healthy(tight, image):
 def test_memory_of_decodes_in_flight(tight):
     (tight.faults / "decoding").unlink(missing_ok=True)
     with tight.fault("hold-decode"):
-        first = Wire.predicting(tight, blank(500))
+        first = Wire.predicting(tight, blank(700))
         wait_until((tight.faults / "decoding").exists)
-        assert_error(tight.predict(blank(500)), 503, "overloaded", "max-decode-mb")
+        assert_error(tight.predict(blank(700)), 503, "overloaded", "max-decode-mb")
     assert first.answer()[0] == 200
-    assert tight.predict(blank(500)).status_code == 200
+    assert tight.predict(blank(700)).status_code == 200
 
 
 def test_memory_of_uploads_in_flight(tight):
