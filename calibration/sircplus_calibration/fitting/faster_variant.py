@@ -4,31 +4,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from sircplus.backends.base import Backend, Precision
+from sircplus.backends.base import Precision
 from sircplus.decision import Rule
 from sircplus.errors import UsageError
 from sircplus_calibration.execution.extraction import Extraction
 from sircplus_calibration.fitting.operating_point import fit_operating_point
-from sircplus_calibration.fitting.study import Graph, Study, validate
+from sircplus_calibration.fitting.study import Study, validate
 from sircplus_calibration.fitting.variant import FittedVariant, fit_variant
 from sircplus_calibration.graph.precision import in_precision, milliseconds_per_image
 
 MAX_LOSS = 0.01
-# Below this, handling the request takes far longer than the network does.
-_SMALLEST_GRAPH_BYTES = 1 << 20
 _RANGE_IMAGES = 100
 
 
 class DroppedError(UsageError):
     """Why a variant is not worth keeping."""
-
-
-def faster_precision(study: Study, graph: Graph, backend: Backend) -> Precision | None:
-    """The one to try beside fp32."""
-    choice = study.options.precision
-    if choice != "auto":
-        return None if choice == "fp32" else choice
-    return backend.precisions[0] if len(graph.content) >= _SMALLEST_GRAPH_BYTES else None
 
 
 def faster_main(

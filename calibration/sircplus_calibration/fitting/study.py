@@ -19,16 +19,22 @@ from sircplus_calibration.inputs import Inputs
 from sircplus_calibration.options import CalibrateOptions
 
 _SAMPLE_IMAGES = 300
+# Below this, handling the request takes far longer than the network does.
+_SMALLEST_GRAPH_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
 class Study:
-    """`samples` are the pixels of the first few hundred unreserved validation images."""
+    """`faster` is the precision to try beside fp32.
+
+    `samples` are the first few hundred unreserved validation images, if anything needs them.
+    """
 
     options: CalibrateOptions
     target: Target
     inputs: Inputs
     split: Split
+    faster: Precision | None
     probes: Array
     samples: Array
     synthetic: Synthetic | None
@@ -65,12 +71,22 @@ def plan_study(
     options: CalibrateOptions, target: Target, inputs: Inputs, split: Split, extraction: Extraction
 ) -> Study:
     """Add the images that exist only in memory: probes, samples and synthetic outliers."""
-    positions = split.positions[~split.reserved][:_SAMPLE_IMAGES]
-    samples = extraction.pixels([inputs.val.paths[position] for position in positions])
-    # Tuning learns from them, and a cascade's exit is checked on them.
-    synthetic = synthesize(samples) if options.tuned or inputs.fast else None
+    faster = _faster_precision(options, inputs.main, extraction.backend)
+    # Tuning learns from synthetic outliers, and a cascade's exit is checked on them.
+    with_synthetic = options.tuned or inputs.fast
+    paths = [inputs.val.paths[at] for at in split.positions[~split.reserved][:_SAMPLE_IMAGES]]
+    samples = extraction.pixels(paths) if with_synthetic or faster else np.empty(0, np.uint8)
+    synthetic = synthesize(samples) if with_synthetic else None
     probes = probe_pixels(inputs.preprocessing)
-    return Study(options, target, inputs, split, probes, samples, synthetic)
+    return Study(options, target, inputs, split, faster, probes, samples, synthetic)
+
+
+def _faster_precision(
+    options: CalibrateOptions, network: Network, backend: Backend
+) -> Precision | None:
+    if options.precision != "auto":
+        return None if options.precision == "fp32" else options.precision
+    return backend.precisions[0] if len(network.graph) >= _SMALLEST_GRAPH_BYTES else None
 
 
 def exact_graph(network: Network, role: str, probes: Array, backend: Backend) -> Graph:

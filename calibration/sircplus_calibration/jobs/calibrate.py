@@ -7,7 +7,7 @@ from sircplus_calibration.data.checks import check_accuracy
 from sircplus_calibration.declaring import takes
 from sircplus_calibration.execution.extraction import Extraction, Features, extracting
 from sircplus_calibration.execution.workers import open_workers
-from sircplus_calibration.fitting.faster_variant import faster_main, faster_precision
+from sircplus_calibration.fitting.faster_variant import faster_main
 from sircplus_calibration.fitting.first_stage import fit_first_stage, quickest_cascade
 from sircplus_calibration.fitting.operating_point import fit_operating_point
 from sircplus_calibration.fitting.score_names import parse_score
@@ -56,10 +56,9 @@ def _fit_bundle(
     exact = fit_variant(study, graph, validation, extraction)
     del validation  # it can be gigabytes
 
-    precision = faster_precision(study, graph, backend)
-    tried = 2 if precision else 1
+    tried = 2 if study.faster else 1
     fit_operating_point([exact], split.rows, target, tried)  # refuses early, if it must
-    faster = faster_main(study, exact, precision, extraction) if precision else None
+    faster = faster_main(study, exact, study.faster, extraction) if study.faster else None
 
     # For each precision that can be served, a variant of every stage.
     lineups = {main.precision: [main] for main in (exact, faster) if main}
