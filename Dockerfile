@@ -1,5 +1,6 @@
 # Targets: serving (the default), serving-cuda and calibration. See docs/deployment.md.
 # Any Debian image with Python 3.11 or newer and its venv module will do as the base.
+# Nothing here needs BuildKit or buildx.
 ARG BASE_IMAGE=python:3.11-slim-bookworm
 
 
@@ -39,30 +40,44 @@ ENTRYPOINT ["sircplus"]
 CMD ["serve", "/mnt/models"]
 
 
+# Docker's classic builder builds every stage above its target, so the small image comes first.
+FROM runtime AS serving
+COPY --from=wheel /wheel /wheel
+RUN pip install --no-deps /wheel/*.whl
+USER 10001:10001
+
+
 FROM runtime AS calibration
 COPY deploy/requirements/calibration.txt /opt/sircplus/
 RUN pip install --no-deps --requirement /opt/sircplus/calibration.txt
-RUN --mount=type=bind,from=wheel,source=/wheel,target=/wheel pip install --no-deps /wheel/*.whl
+COPY --from=wheel /wheel /wheel
+RUN pip install --no-deps /wheel/*.whl
 # PyTorch asks for the user's name, which an id given with --user does not have.
 ENV USER=sircplus \
     HOME=/tmp \
     XDG_CACHE_HOME=/cache
+# Where GKE mounts the GPU's driver.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
+    PATH=$PATH:/usr/local/nvidia/bin
 WORKDIR /work
 USER 10001:10001
 HEALTHCHECK NONE
 CMD ["--help"]
 
 
-# CUDA and cuDNN come as wheels. The NVIDIA Container Toolkit adds the host's driver.
+# CUDA and cuDNN come as wheels. The NVIDIA Container Toolkit adds the host's driver; GKE only
+# mounts it, at /usr/local/nvidia.
 FROM runtime AS serving-cuda
 COPY deploy/requirements/serving-cuda.txt /opt/sircplus/
 RUN pip install --no-deps --requirement /opt/sircplus/serving-cuda.txt
-RUN --mount=type=bind,from=wheel,source=/wheel,target=/wheel pip install --no-deps /wheel/*.whl
+COPY --from=wheel /wheel /wheel
+RUN pip install --no-deps /wheel/*.whl
 ENV SIRCPLUS_DEVICE=cuda \
-    NVIDIA_DRIVER_CAPABILITIES=compute,utility
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility \
+    LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
+    PATH=$PATH:/usr/local/nvidia/bin
 USER 10001:10001
 
 
-FROM runtime AS serving
-RUN --mount=type=bind,from=wheel,source=/wheel,target=/wheel pip install --no-deps /wheel/*.whl
-USER 10001:10001
+# The last stage is the default target.
+FROM serving

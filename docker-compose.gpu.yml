@@ -10,6 +10,7 @@ services:
   service:
     image: sircplus-serving-cuda
     build: {target: serving-cuda}
+    mem_limit: ${SIRCPLUS_MEMORY:-12g} # CUDA's libraries, and more decodes at once
     environment:
       SIRCPLUS_DEVICE: cuda # refuse to start rather than run on the CPU
     deploy: *gpu

@@ -29,6 +29,7 @@ services:
     init: true
     read_only: true
     tmpfs: [/tmp]
+    mem_limit: ${SIRCPLUS_MEMORY:-4g}
     restart: unless-stopped
     # Durations add up: the request timeout, and 20 seconds more.
     stop_grace_period: ${SIRCPLUS_REQUEST_TIMEOUT:-60}s20s

@@ -11,7 +11,13 @@ from monitoring.grafana.panels import buckets, lines, timeline, with_band
 JSON_FILE = Path(__file__).parent / "dashboards" / "sircplus.json"
 
 _SHARE = "percentunit"
-_WINDOWS = ("1m", "5m", "30m", "3h")
+_WINDOWS = ("1m", "3m", "10m", "30m", "3h")
+_DEFAULT_WINDOW = "3m"  # a rate needs two scrapes, which may be a minute apart
+# As `sircplus:up` in the rules, which the dashboard does without.
+_UP = (
+    'up{job="sircplus"} or up{app_kubernetes_io_name="sircplus"} '
+    "or up and last_over_time(sircplus_engine_down[1d])"
+)
 
 
 def rate(metric: str, by: str = "") -> str:
@@ -200,7 +206,7 @@ def add_service(board: dashboard.Dashboard) -> None:
             "Those that Prometheus reaches, and those in trouble.",
             "short",
             {
-                "up": 'sum(up{job="sircplus"})',
+                "up": f"sum({_UP})",
                 "engine down": "sum(sircplus_engine_down)",
                 "GPU unusable": "sum(sircplus_gpu_missing)",
                 "last reload failed": "sum(sircplus_reload_failed)",
@@ -228,8 +234,8 @@ def render() -> str:
         dashboard.CustomVariable("window")
         .label("Averaged over")
         .values(",".join(_WINDOWS))
-        .options([VariableOption(each == _WINDOWS[0], each, each) for each in _WINDOWS])
-        .current(VariableOption(True, _WINDOWS[0], _WINDOWS[0]))
+        .options([VariableOption(each == _DEFAULT_WINDOW, each, each) for each in _WINDOWS])
+        .current(VariableOption(True, _DEFAULT_WINDOW, _DEFAULT_WINDOW))
     )
     board = (
         dashboard.Dashboard("sircplus")

@@ -6,7 +6,7 @@ rule_files:
   - rules.yml
 
 scrape_configs:
-  # The rules and the dashboard look for this job name.
+  # By this job name the rules know a replica that has never answered.
   - job_name: sircplus
     static_configs:
       - targets: ["service:8080"]

@@ -137,9 +137,16 @@ groups:
           summary: "{{ $value | humanizePercentage }} of attempts are turned away or time out."
           runbook: docs/monitoring.md#sircplussheddingload
 
+      # Our targets, in a job that may hold others too: by the job's name, by the pod's label, or
+      # by having given our metrics in the last day.
+      - record: sircplus:up
+        expr: |
+          up{job="sircplus"} or up{app_kubernetes_io_name="sircplus"}
+          or up and last_over_time(sircplus_engine_down[1d])
+
       # `absent`, so that it also fires when the targets are gone from service discovery.
       - alert: SircplusDown
-        expr: absent(up{job="sircplus"} == 1 unless on (job, instance) sircplus_engine_down == 1)
+        expr: absent(sircplus:up == 1 unless on (job, instance) sircplus_engine_down == 1)
         for: 2m
         labels: {severity: critical, job: sircplus}
         annotations:
@@ -150,8 +157,8 @@ groups:
       - alert: SircplusReplicaDown
         expr: |
           max by (job, instance) (
-            (avg_over_time(up{job="sircplus"}[5m]) < 0.5 or avg_over_time(sircplus_engine_down[5m]) > 0.5)
-            and on (job, instance) up
+            (avg_over_time(sircplus:up[5m]) < 0.5 or avg_over_time(sircplus_engine_down[5m]) > 0.5)
+            and on (job, instance) sircplus:up
           )
         for: 5m
         labels: {severity: warning}

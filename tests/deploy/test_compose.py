@@ -111,6 +111,19 @@ def test_a_stop_waits_for_requests_in_flight(services, timeout):
     assert 60 * int(minutes) + int(seconds) > limit + 5
 
 
+@pytest.mark.parametrize(("override", "gigabytes"), [((), 4), (GPU, 12)])
+def test_the_service_has_a_memory_limit(services, override, gigabytes):
+    assert int(services(*override)["service"]["mem_limit"]) == gigabytes << 30
+    assert int(services(*override, SIRCPLUS_MEMORY="2g")["service"]["mem_limit"]) == 2 << 30
+
+
+def test_the_dockerfile_suits_the_classic_builder():
+    text = (ROOT / "Dockerfile").read_text()
+    assert not re.search(r"^(RUN --|(COPY|ADD) .*--(link|chmod|parents)|.*<<)", text, re.MULTILINE)
+    stages = re.findall(r"^FROM .*?(\S+)$", text, re.MULTILINE)
+    assert stages[stages.index("runtime") + 1] == stages[-1] == "serving"
+
+
 def test_every_setting_is_passed_on(services):
     fixed = {"bundle", "host", "port", "samples"}
     variables = {f"SIRCPLUS_{name.upper()}": "7" for name in Settings.model_fields.keys() - fixed}

@@ -29,6 +29,12 @@ def difference(series, alerts, *, step, ever=True):
     firing = 'ALERTS{alertstate="firing"}'
     if ever:
         firing = f"max_over_time({firing}[1d])"
+    samples = [{"labels": f'{{alertname="{a}"}}', "value": 1} for a in alerts]
+    return complaint(series, {f"group by (alertname) ({firing})": samples}, step=step)
+
+
+def complaint(series, expected, *, step):
+    """Promtool's complaint unless each query gives its expected samples at the end, else ""."""
     end = max(map(len, series.values())) - 1
     test = {
         "interval": f"{step}s",
@@ -37,11 +43,8 @@ def difference(series, alerts, *, step, ever=True):
             for name, values in series.items()
         ],
         "promql_expr_test": [
-            {
-                "expr": f"group by (alertname) ({firing})",
-                "eval_time": f"{end * step}s",
-                "exp_samples": [{"labels": f'{{alertname="{a}"}}', "value": 1} for a in alerts],
-            }
+            {"expr": query, "eval_time": f"{end * step}s", "exp_samples": samples}
+            for query, samples in expected.items()
         ],
     }
     with tempfile.NamedTemporaryFile("w", suffix=".yml") as file:

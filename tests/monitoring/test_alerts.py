@@ -81,6 +81,17 @@ def restarting(series, minute=10):
     }
 
 
+def among_pods(series, name="sircplus"):
+    """With the Helm chart's labels, beside another program's pods: one up and one down."""
+    labels = 'job="kubernetes-pods", namespace="default", pod="{0}-1", app_kubernetes_io_name="{0}"'
+    others = {series_name("up", instance=f"other-{up}"): [up] * (MINUTES + 1) for up in (0, 1)}
+    return {
+        key.replace('job="sircplus"', labels.format(app)): values
+        for app, group in ((name, series), ("other", others))
+        for key, values in group.items()
+    }
+
+
 FIRING = {
     "SircplusRejectionHigh": {
         "rejection doubles": replica(rejected=change(0.1, 0.2)),
@@ -174,6 +185,23 @@ def test_fires(alert, series):
 @pytest.mark.parametrize(("alert", "series"), cases(QUIET))
 def test_stays_quiet(alert, series):
     assert not difference(series, [], step=60)
+
+
+@pytest.mark.parametrize("alert", ALERTS)
+def test_fires_among_other_pods(alert):
+    assert not difference(among_pods(next(iter(FIRING[alert].values()))), [alert], step=60)
+
+
+@pytest.mark.parametrize("name", ["sircplus", "renamed"])
+def test_only_our_pods_count(name):
+    assert not difference(among_pods(replica(), name), [], step=60)
+    down = among_pods(replica(up=change(1, 0, 16)), name)
+    assert not difference(down, ["SircplusDown"], step=60)
+
+
+def test_a_pod_that_never_answered_is_known_by_its_label():
+    series = among_pods(replica() | {series_name("up", instance="b"): [0] * (MINUTES + 1)})
+    assert not difference(series, ["SircplusReplicaDown"], step=60)
 
 
 def test_alerts_end_with_their_cause():

@@ -14,11 +14,14 @@ import yaml
 
 from monitoring.grafana.dashboard import JSON_FILE, render
 from tests.deploy.programs import ROOT, program
+from tests.monitoring.promtool import complaint, series_name
 from tests.support.processes import Server, wait_until
 
+BOARD = json.loads(JSON_FILE.read_text())
+(WINDOW,) = (v["current"]["value"] for v in BOARD["templating"]["list"] if v["name"] == "window")
 QUERIES = {
-    f"{panel['title']}: {target['legendFormat']}": target["expr"].replace("$window", "5m")
-    for panel in json.loads(JSON_FILE.read_text())["panels"]
+    f"{panel['title']}: {target['legendFormat']}": target["expr"].replace("$window", WINDOW)
+    for panel in BOARD["panels"]
     for target in panel.get("targets", [])
 }
 REQUESTS = 400
@@ -27,11 +30,12 @@ KEY = "key-for-the-test"
 
 @contextmanager
 def prometheus(folder, servers):
-    """With the shipped configuration and rules, but faster and on other targets."""
+    """With the shipped configuration and rules, but faster and under the Helm chart's job name."""
     shutil.copytree(ROOT / "monitoring/prometheus", folder)
     config = yaml.safe_load((folder / "prometheus.yml").read_text())
     config["global"] = {"scrape_interval": "1s", "evaluation_interval": "1s"}
     (job,) = config["scrape_configs"]
+    job["job_name"] = "kubernetes-pods"
     job["static_configs"] = [{"targets": [f"127.0.0.1:{server.port}" for server in servers]}]
     (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
     command = [
@@ -100,6 +104,26 @@ def test_the_json_is_current():
 @pytest.mark.parametrize("name", QUERIES)
 def test_every_query_returns_data(watched, name):
     assert any(map(math.isfinite, values(watched, QUERIES[name])))
+
+
+def test_every_query_returns_data_at_one_scrape_a_minute(watched):
+    """The real series again, their counters rising to today's values over ten minutes."""
+    found = watched.get("/query", params={"query": '{__name__=~"sircplus_.*|up"}'})
+    series = {}
+    for each in found.json()["data"]["result"]:
+        name, value = each["metric"].pop("__name__"), float(each["value"][1])
+        rising = name.endswith(("_total", "_bucket", "_count", "_sum"))
+        levels = [value * minute / 10 if rising else value for minute in range(11)]
+        # Queries come between scrapes: the last is half a minute old.
+        series[series_name(name, **each["metric"])] = [v for at in levels for v in (at, "_")]
+    something = [{"labels": "{}", "value": 1}]
+    expected = {f"group(({query}) > -Inf)": something for query in QUERIES.values()}
+    assert not complaint(series, expected, step=30)
+
+
+def test_replicas_are_found_without_the_job_name(watched):
+    assert values(watched, QUERIES["Replicas: up"]) == [2]
+    wait_until(lambda: values(watched, "sircplus:up") == [1, 1])
 
 
 def test_the_band_is_the_bundles_own(watched, bundle):

@@ -4,7 +4,7 @@ kind: PodMonitor
 metadata:
   name: sircplus
 spec:
-  # Makes the job `sircplus`, which the rules and the dashboard expect.
+  # Makes the job `sircplus`, by which the rules know a replica that has never answered.
   jobLabel: app.kubernetes.io/name
   selector:
     matchLabels:
