@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-gpu test-install lint
+.PHONY: install install-gpu demo test test-gpu benchmark-gpu test-install lint
 
 install: .venv/.installed
 
@@ -11,9 +11,15 @@ demo: .venv/.installed
 test: .venv/.installed-dev
 	$(BIN)/pytest $(PYTEST_ARGS)
 
-test-gpu: .venv/.installed-dev
-	$(BIN)/pip install --quiet --editable '.[cuda]'
-	$(BIN)/pytest -m gpu --gpu
+install-gpu: .venv/.installed-dev
+	$(BIN)/pip install --editable '.[cuda]'
+
+# These two need no network, so they install nothing.
+test-gpu:
+	$(BIN)/python -m pytest --gpu tests/cuda/test_on_a_gpu.py $(PYTEST_ARGS)
+
+benchmark-gpu:
+	$(BIN)/python -m benchmarks.gpu $(PHOTOS)
 
 test-install: .venv/.installed-dev
 	$(BIN)/pytest -m install --install --gigabytes

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import IO
 
 import psutil
 
@@ -24,7 +25,7 @@ PEER_ENVIRONMENT = Path(__file__).parent.parent / ".venv-peers"
 
 _BOUNDARY = "benchmark-boundary"
 _DISPOSITION = 'Content-Disposition: form-data; name="file"; filename="a.jpg"'
-_START_SECONDS = 60
+_START_SECONDS = 120
 
 
 def free_port() -> int:
@@ -42,6 +43,7 @@ class Contender:
     path: str
     multipart: bool = False
     environment: dict[str, str] = field(default_factory=dict)
+    workers: int = 0  # how many must log that they have loaded
     start_seconds: float = 0.0
 
     def request(self, image: bytes) -> bytes:
@@ -68,6 +70,10 @@ class Contender:
                     if process.poll() is not None or time.perf_counter() > started + _START_SECONDS:
                         log.seek(0)
                         sys.exit(f"{self.name} did not start: {reply}\n{log.read()[-3000:]}")
+                while self._loaded(log) < self.workers:
+                    if time.perf_counter() > started + _START_SECONDS:
+                        sys.exit(f"Not all of {self.name}'s workers started.")
+                    time.sleep(0.2)
                 self.start_seconds = time.perf_counter() - started
                 closed_loop(self.port, [self.request(image)], 8, seconds=2)
                 self._signal(signal.SIGSTOP)
@@ -87,6 +93,15 @@ class Contender:
     @property
     def megabytes(self) -> float:
         return sum(process.memory_info().rss for process in self._family()) / 2**20
+
+    @property
+    def cpu_seconds(self) -> float:
+        return sum(sum(process.cpu_times()[:2]) for process in self._family())
+
+    @staticmethod
+    def _loaded(log: IO[str]) -> int:
+        log.seek(0)
+        return log.read().count('"Loaded the ')
 
     def _family(self) -> list[psutil.Process]:
         if not self._process.is_running():
@@ -126,6 +141,11 @@ class Tuning:
             "port": port,
             "draft": draft,
         }
+        environment = {"PEER_CONFIG": json.dumps(config), "BENTOML_DO_NOT_TRACK": "true"}
+        if self.server in ("ONNX Runtime", "PyTorch"):  # these need nothing that we lack
+            name = f"FastAPI, batcher, {self.server} {precision}, {self.workers} workers"
+            command = [sys.executable, "batching_peer.py"]
+            return Contender(name, command, port, "/predict", False, environment, self.workers)
         command = [str(peer_python()), f"{self.server.lower()}_peer.py"]
         if self.server == "BentoML":
             command[1:] = [
@@ -138,7 +158,6 @@ class Tuning:
             ]
         name = f"{self.server} {precision}, {self.workers}×{self.threads}"
         name += f", batch {self.batch}" * (self.batch > 1) + ", Image.draft" * draft
-        environment = {"PEER_CONFIG": json.dumps(config), "BENTOML_DO_NOT_TRACK": "true"}
         return Contender(name, command, port, "/predict", self.server != "FastAPI", environment)
 
 

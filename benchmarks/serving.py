@@ -124,11 +124,15 @@ def engine_ceiling(bundle: Path, precision: str, device: str, seconds: float = 4
     return max(rates)
 
 
-def fastest(candidates: Sequence[Contender], images: list[bytes]) -> Contender:
+def fastest(candidates: Sequence[Contender], images: list[bytes], clients: int = 16) -> Contender:
     """By a short trial, since the best set-up depends on the graph and on the images."""
-    with started(candidates, images[0]):
-        trial = Race(rounds=1, seconds=3).run(candidates, images, (16,))
-    return max(candidates, key=lambda candidate: best_rate(trial, candidate))
+    rates = {}
+    for candidate in candidates:
+        with candidate.running(images[0]):
+            trial = Race(rounds=1, seconds=3).run([candidate], images, (clients,))
+        rates[candidate.name] = best_rate(trial, candidate)
+        print(f"Trial of {candidate.name}: {rates[candidate.name]:.1f} a second", flush=True)
+    return max(candidates, key=lambda candidate: rates[candidate.name])
 
 
 def photos(space: Workspace, race: Race, setups: list[Tuning], workers: str) -> None:

@@ -33,16 +33,22 @@ class Model:
     def __init__(self) -> None:
         options = ort.SessionOptions()
         options.intra_op_num_threads = CONFIG["threads"]
-        provider = "CPUExecutionProvider"
+        provider, settings = "CPUExecutionProvider", {}
         if CONFIG["device"] == "cuda":
             ort.preload_dlls()
             provider = "CUDAExecutionProvider"
-        self._session = ort.InferenceSession(CONFIG["graph"], options, providers=[provider])
+            settings = {"prefer_nhwc": 1, "cudnn_conv_algo_search": "HEURISTIC"}
+        self._session = ort.InferenceSession(
+            CONFIG["graph"], options, providers=[(provider, settings)]
+        )
         if provider not in self._session.get_providers():
             raise RuntimeError(f"{provider} did not load")
 
+    def logits(self, pixels: np.ndarray) -> np.ndarray:
+        return self._session.run(["logits"], {"pixels": pixels})[0]
+
     def classify(self, images: list[np.ndarray]) -> list[dict[str, float]]:
-        (logits,) = self._session.run(["logits"], {"pixels": np.stack(images)})
+        logits = self.logits(np.stack(images))
         totals = np.exp(logits - logits.max(axis=1, keepdims=True)).sum(axis=1)
         return [
             {"class_index": int(row.argmax()), "probability": float(1 / total)}

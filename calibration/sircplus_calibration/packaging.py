@@ -52,6 +52,7 @@ def assemble(
         libraries={name: version(name) for name in libraries} | {"onnxruntime": ort.__version__},
         device=device,
         milliseconds_per_image={v.variant.graph: round(v.graph.milliseconds, 3) for v in variants},
+        half_range_checked=True,
         notes=tuple(log.notes),
         warnings=tuple(log.warnings),
     )

@@ -12,6 +12,7 @@ import numpy as np
 from sircplus.arrays import Array, Tensors
 from sircplus.backends.base import Backend, Precision
 from sircplus.backends.choice import DeviceChoice, open_backend
+from sircplus.bundle.manifest import Provenance
 from sircplus.bundle.reading import Bundle
 from sircplus.decision import Rule, reasons
 from sircplus.errors import BundleError, ImageError, InferenceError, NonFiniteError, SircplusError
@@ -40,6 +41,7 @@ class SelectiveClassifier:
     """
 
     def __init__(self, bundle: Bundle, precision: Precision, backend: Backend) -> None:
+        _check_safe(bundle.manifest.provenance, precision, backend)
         self.bundle = bundle
         self.manifest = bundle.manifest
         self.precision = precision
@@ -76,6 +78,12 @@ class SelectiveClassifier:
         if precision != "auto" and precision not in available:
             raise BundleError(
                 f"The bundle has no {precision} variant, only {', '.join(available)}."
+            )
+        if wanted[0] not in available and bundle.manifest.provenance.device != backend.name:
+            logger.warning(
+                "The bundle was made for another kind of device. For %s's speed here, calibrate "
+                "on this kind, or anywhere with --precision %s.",
+                *[wanted[0]] * 2,
             )
         failures: list[str] = []
         for candidate in (name for name in wanted if name in available):
@@ -217,3 +225,10 @@ class SelectiveClassifier:
             ]
             for row in zip(order.tolist(), values.tolist(), strict=True)
         ]
+
+
+def _check_safe(provenance: Provenance, precision: Precision, backend: Backend) -> None:
+    """A CPU computes an fp16 graph in fp32, so calibrating there does not show an overflow."""
+    untried = provenance.device == "cpu" and not provenance.half_range_checked
+    if untried and precision == "fp16" and precision in backend.precisions:
+        raise BundleError("It was never checked for overflow, so calibrate again.")

@@ -124,14 +124,6 @@ def test_auto_warns_when_a_gpu_cannot_be_used(bundle, tmp_path, image, monkeypat
         assert server.predict(image).status_code == 200
 
 
-@pytest.mark.gpu
-def test_cuda_serves_the_same_decisions(bundle, accepted, rejected):
-    with Server(bundle, "--device", "cuda") as server:
-        assert server.client.get("/v1/model").json()["device"] == "cuda"
-        decisions = [server.predict(path).json()["decision"] for path in (accepted, rejected)]
-        assert decisions == ["accept", "reject"]
-
-
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_one_allowed_core_means_one_thread_and_torch_is_never_loaded(bundle, image):
     core = min(os.sched_getaffinity(0))

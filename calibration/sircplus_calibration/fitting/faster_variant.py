@@ -11,6 +11,7 @@ from sircplus_calibration.execution.extraction import Extraction
 from sircplus_calibration.fitting.operating_point import fit_operating_point
 from sircplus_calibration.fitting.study import Study, validate
 from sircplus_calibration.fitting.variant import FittedVariant, fit_variant
+from sircplus_calibration.graph.half_range import HalfOverflowError
 from sircplus_calibration.graph.precision import in_precision, milliseconds_per_image
 
 MAX_LOSS = 0.01
@@ -48,6 +49,8 @@ def fit_faster(
         with extraction.log.step(f"{network.name}: converting to {precision}"):
             content = in_precision(network, precision, study.samples[:_RANGE_IMAGES])
             milliseconds = milliseconds_per_image(content, study.probes, extraction.backend)
+    except HalfOverflowError as error:
+        raise DroppedError(error) from error
     except Exception as error:  # the converters raise anything on graphs they do not expect
         raise DroppedError(f"The conversion failed ({type(error).__name__}).") from error
     if study.options.precision == "auto" and milliseconds >= exact.graph.milliseconds:

@@ -14,6 +14,7 @@ import onnx
 from sircplus.arrays import Array
 from sircplus.backends.base import PIXELS, Backend, Demand, Precision
 from sircplus.parallel import batched
+from sircplus_calibration.graph.half_range import check_half_range
 from sircplus_calibration.graph.network import Network
 from sircplus_calibration.graph.weight_rounding import round_convolutions
 
@@ -27,7 +28,9 @@ _REDUCTIONS = ["ReduceMean", "ReduceSum", "ReduceL2", "GlobalAveragePool", "Soft
 
 
 def in_precision(network: Network, precision: Precision, samples: Array) -> bytes:
-    """`samples` are pixels from which INT8 learns the range of each activation."""
+    """`samples` are pixels from which the range of each activation is learned."""
+    if precision == "fp16":
+        check_half_range(network.graph, samples)
     with _quietly():
         return _int8(network, samples) if precision == "int8" else _fp16(network)
 

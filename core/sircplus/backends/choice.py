@@ -7,7 +7,7 @@ from pydantic import AfterValidator
 
 from sircplus.backends.base import Backend
 from sircplus.backends.cpu import CpuBackend
-from sircplus.backends.cuda import CudaBackend
+from sircplus.backends.cuda.backend import CudaBackend
 from sircplus.errors import DeviceError, UsageError
 from sircplus.process import available_cores
 

@@ -27,6 +27,4 @@ def open_session(
     session = ort.InferenceSession(graph, options, providers=[provider], enable_fallback=False)
     if provider[0] not in session.get_providers():
         raise DeviceError(f"ONNX Runtime could not load its {provider[0]}")
-    # The wrapper keeps the serialized graph only to rebuild the session for a fallback.
-    session._model_bytes = None
     return session

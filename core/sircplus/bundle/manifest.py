@@ -108,6 +108,7 @@ class Provenance(_Record):
     created: str
     libraries: dict[str, str]
     device: str
+    half_range_checked: bool = False
     milliseconds_per_image: dict[str, float] = {}
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()

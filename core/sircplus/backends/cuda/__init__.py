@@ -1,0 +1,1 @@
+"""An NVIDIA GPU, through ONNX Runtime's CUDA provider."""
