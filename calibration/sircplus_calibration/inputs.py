@@ -8,6 +8,7 @@ from sircplus.arrays import Array
 from sircplus.errors import UsageError
 from sircplus.images.preprocessing import Preprocessing
 from sircplus_calibration.data.checks import (
+    Claim,
     check_classes_present,
     check_not_a_parent,
     check_not_one_class,
@@ -18,11 +19,10 @@ from sircplus_calibration.data.datasets import Dataset, pooled, read_datasets
 from sircplus_calibration.graph.network import Network, build_network
 from sircplus_calibration.options import CalibrateOptions, InputOptions
 from sircplus_calibration.run_log import RunLog, logger
-from sircplus_calibration.sources.input_options import (
-    resolve_preprocessing,
-    warn_of_other_levels,
-)
+from sircplus_calibration.sources.input_options import Setup, resolve_setup
 from sircplus_calibration.sources.loading import load_source
+from sircplus_calibration.sources.source import ModelSource
+from sircplus_calibration.trial.verdict import settle
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,8 @@ class Images:
 
 @dataclass(frozen=True)
 class Inputs:
+    """`spent` has the positions in `val` of the images that chose the preprocessing."""
+
     main: Network
     fast: Network | None
     preprocessing: Preprocessing
@@ -42,6 +44,8 @@ class Inputs:
     val: Images
     train: Images | None
     outliers: list[Path]
+    spent: Array
+    claim: Claim
 
 
 def load_inputs(model: object, options: CalibrateOptions, log: RunLog) -> Inputs:
@@ -66,11 +70,8 @@ def load_inputs(model: object, options: CalibrateOptions, log: RunLog) -> Inputs
 
     with log.step("Loading the model"):
         source = load_source(model, options.checkpoint, options.size)
-        preprocessing = resolve_preprocessing(source.name, source.declared, options)
-        main = build_network(source, preprocessing, preprocessing)
-        fast = _load_fast_model(options, main, preprocessing)
-    warn_of_other_levels(source.name, source.declared, preprocessing, log)
-
+        assumed = resolve_setup(source.name, source.declared, options)
+        main = _network(source, assumed)
     if options.coverage is not None:
         train, val = _labelled_or_not(train, val, main, options, log)
     classes = _classes_of(main, options, train, val)
@@ -80,7 +81,16 @@ def load_inputs(model: object, options: CalibrateOptions, log: RunLog) -> Inputs
     training = labelled_images(train, classes) if train else None
     banked = training or validation
     check_classes_present(banked.labels, classes, "--train" if training else "--val", log)
-    return Inputs(main, fast, preprocessing, classes, validation, training, outliers)
+
+    verdict = settle(source, options, validation.paths, validation.labels, log)
+    preprocessing = verdict.setup.preprocessing
+    if verdict.setup != assumed:
+        main = _network(source, verdict.setup)
+    fast = _load_fast_model(options, main, preprocessing, log)
+    claim = Claim(source.declared.accuracy, verdict.unconfirmed)
+    return Inputs(
+        main, fast, preprocessing, classes, validation, training, outliers, verdict.spent, claim
+    )
 
 
 def labelled_images(datasets: Sequence[Dataset], classes: Classes) -> Images:
@@ -95,6 +105,11 @@ def labelled_images(datasets: Sequence[Dataset], classes: Classes) -> Images:
             str(whole.unsorted[0]),
         )
     return Images(whole.paths, classes.indices(whole))
+
+
+def _network(source: ModelSource, setup: Setup, shared: Preprocessing | None = None) -> Network:
+    own = setup.preprocessing
+    return build_network(source.switched(setup.ema, setup.transform_input), own, shared or own)
 
 
 def _classes_of(main: Network, options: CalibrateOptions, *sets: list[Dataset]) -> Classes:
@@ -127,7 +142,7 @@ def _labelled_or_not(
 
 
 def _load_fast_model(
-    options: CalibrateOptions, main: Network, shared: Preprocessing
+    options: CalibrateOptions, main: Network, shared: Preprocessing, log: RunLog
 ) -> Network | None:
     """It gets the main model's pixels; what it does not declare itself is taken from there too."""
     if options.fast_model is None:
@@ -145,7 +160,10 @@ def _load_fast_model(
         std=declared.std or shared.std,
     )
     inherited = InputOptions(bgr=shared.bgr and source.declared.mean is None)
-    fast = build_network(source, resolve_preprocessing(source.name, declared, inherited), shared)
+    setup = resolve_setup(source.name, declared, inherited)
+    if setup.ema is False:
+        log.note("--fast-checkpoint also holds EMA weights, which are not used.")
+    fast = _network(source, setup, shared)
     if fast.class_count != main.class_count:
         raise UsageError(
             f"--fast-model has {fast.class_count} outputs and --model has {main.class_count}. Both "

@@ -129,7 +129,11 @@ class InputOptions(_Strict):
     interpolation: Annotated[
         Literal["nearest", "bilinear", "bicubic", "lanczos"] | None, _input("For resizing.")
     ] = None
-    bgr: Annotated[bool, _input("The model takes blue first.")] = False
+    bgr: Annotated[bool | None, _input("The model takes blue first.")] = None
+    transform_input: Annotated[
+        bool | None, _input("As torchvision's googlenet or inception_v3 was built for training.")
+    ] = None
+    ema: Annotated[bool | None, Help("Take the checkpoint's EMA copy of the weights.")] = None
     value_range: Annotated[
         tuple[float, float] | None,
         _input("Black and white in grey images of over 8 bits.", "LOW HIGH"),

@@ -54,8 +54,10 @@ def _parameter(field: Field[Any], note: Help) -> inspect.Parameter:
     if default is MISSING:
         default = inspect.Parameter.empty if field.default_factory is MISSING else None
     parser = _PARSERS.get(field.name)
+    name = field.name.replace("_", "-")
+    is_switch = default is None and _typed_as(field.type) is bool  # on, off, or left open
     details = typer.Option(
-        f"--{field.name.replace('_', '-')}",
+        f"--{name}/--no-{name}" if is_switch else f"--{name}",
         help=note.text,
         metavar=note.metavar,
         rich_help_panel=note.panel,

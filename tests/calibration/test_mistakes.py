@@ -12,7 +12,6 @@ from sircplus_calibration.run_log import RunLog
 from sircplus_calibration.sources.input_options import (
     InputOptions,
     resolve_preprocessing,
-    warn_of_other_levels,
 )
 from sircplus_calibration.sources.source import Declared
 
@@ -96,13 +95,6 @@ def test_a_weak_model_is_not_blamed_on_the_order():
         predicted = np.where(random.random(120) < 0.5, labels, random.integers(30, size=120))
         check_accuracy(predicted, labels, classes, log)
     assert not any("swapped" in note for note in log.warnings)
-
-
-@pytest.mark.parametrize(("mean", "std", "warnings"), [(127.5, 63.75, 0), (0, 1, 1)])
-def test_levels_other_than_the_models_own_draw_a_warning(mean, std, warnings):
-    used = resolve_preprocessing("net", DECLARED, InputOptions(mean=mean, std=std))
-    warn_of_other_levels("net", DECLARED, used, log := RunLog())
-    assert ["--mean 0.5 --std 0.25" in note for note in log.warnings] == [True] * warnings
 
 
 def test_a_mean_for_bytes_leaves_the_models_deviation_alone():

@@ -1,6 +1,7 @@
 """Checks that catch the usual mistakes before they end up in a bundle."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,14 @@ _SUSPICIOUS_ACCURACY = 0.995
 _LARGE_GAIN = 0.15
 _PREPROCESSING = "--input-size, --resize, --mean, --std, --bgr"
 _SPLITS = {"train", "training", "val", "valid", "validation", "dev", "test", "testing"}
+
+
+@dataclass(frozen=True)
+class Claim:
+    """The accuracy that the checkpoint records, and the options that were assumed, as typed."""
+
+    accuracy: float | None = None
+    assumed: str = ""
 
 
 def check_value_range(paths: Sequence[Path]) -> None:
@@ -120,6 +129,32 @@ def check_accuracy(predicted: Array, labels: Array, classes: Classes, log: RunLo
             f"The model gets {accuracy:.1%} of --val right, so it may have trained on them. "
             "If so, the service will reject more than promised: calibrate on unseen images."
         )
+
+
+def check_claim(right: Array, claim: Claim, log: RunLog) -> None:
+    """Compare with training's own figure, which may have been measured on other images."""
+    if (recorded := claim.accuracy) is None:
+        return
+
+    def short_by(points: float) -> bool:
+        return bool(binom.cdf(right.sum(), len(right), max(0, recorded - points)) < 0.01)
+
+    finding = (
+        f"The model gets {right.mean():.1%} of --val right, but its checkpoint records "
+        f"{recorded:.1%}."
+    )
+    if claim.assumed and short_by(0.05):
+        raise UsageError(
+            f"{finding} sircplus had to assume {claim.assumed}. Give what training used instead; "
+            "or, if these are right and --val is just harder, give them as they are."
+        )
+    if short_by(0.02):
+        log.warn(
+            f"{finding} Unless --val is harder than the images behind that figure, check the "
+            f"preprocessing ({_PREPROCESSING})."
+        )
+    else:
+        log.note(finding.replace("but", "and"))
 
 
 def _as_good_as_guessing(predicted: Array, labels: Array, classes: Classes) -> str | None:

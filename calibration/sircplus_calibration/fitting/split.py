@@ -36,8 +36,13 @@ class Split:
         return features.rows(np.searchsorted(features.positions, self.positions))
 
 
-def split_validation(features: Features, labels: Array, log: RunLog) -> Split:
-    """Count each image once, and reserve every other one if there are enough."""
+def split_validation(
+    features: Features, labels: Array, log: RunLog, spent: Array | None = None
+) -> Split:
+    """Count each image once, and reserve half of them if there are enough.
+
+    `spent` has the positions of the images that chose the preprocessing. They are never reserved.
+    """
     digests, first = np.unique(features.digests, return_index=True)
     if repeats := len(features) - len(first):
         # A copy in the bank would make its twin look familiar, and tests assume independent rows.
@@ -47,7 +52,11 @@ def split_validation(features: Features, labels: Array, log: RunLog) -> Split:
             f"--val has only {len(first)} distinct readable image(s). Give a few hundred."
         )
     positions = features.positions[first]
-    reserved = np.arange(len(first)) % 2 == 1
+    used = features.digests[np.isin(features.positions, () if spent is None else spent)]
+    free = np.flatnonzero(~np.isin(digests, used))
+    count = min(len(free), len(first) // 2)
+    reserved = np.zeros(len(first), bool)
+    reserved[free[np.arange(1, count + 1) * min(len(free), 2 * count) // max(1, count) - 1]] = True
     return Split(
         positions, digests, labels[positions], reserved & (len(first) >= _FEWEST_TO_RESERVE)
     )

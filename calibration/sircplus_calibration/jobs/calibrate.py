@@ -3,7 +3,7 @@
 from sircplus.bundle.manifest import OperatingPoint, Target
 from sircplus.bundle.reading import Bundle
 from sircplus.errors import UsageError
-from sircplus_calibration.data.checks import check_accuracy
+from sircplus_calibration.data.checks import check_accuracy, check_claim
 from sircplus_calibration.declaring import takes
 from sircplus_calibration.execution.extraction import Extraction, Features, extracting
 from sircplus_calibration.execution.workers import open_workers
@@ -89,11 +89,12 @@ def _check_score(options: CalibrateOptions) -> None:
 def _split_and_check(inputs: Inputs, extraction: Extraction) -> tuple[Split, Features]:
     main, log = inputs.main, extraction.log
     features = extraction.collect(main.graph, inputs.val.paths, f"{main.name}, fp32: validation")
-    split = split_validation(features, inputs.val.labels, log)
+    split = split_validation(features, inputs.val.labels, log, inputs.spent)
     validation = split.align(features)
     assert validation is not None
     if split.rows.labelled:
         check_accuracy(validation.predicted, split.labels, inputs.classes, log)
+        check_claim(validation.predicted == split.labels, inputs.claim, log)
     return split, validation
 
 

@@ -1,6 +1,7 @@
 """The evaluation job, from a bundle and images to figures and a report."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 from sircplus.arrays import Array
 from sircplus.backends.base import Backend
@@ -82,8 +83,13 @@ def _load_odin(
     source = load_source(options.model, options.checkpoint, manifest.preprocessing.size)
     assert isinstance(source, TorchSource)
     step = (options.odin_temperature, options.odin_epsilon)
-    odin = Odin(source.module, manifest.preprocessing, *step, backend.name)
     probes = bundle.probes()[:_PROBES_TO_MATCH]
     exact = backend.engine(bundle.read(manifest.stages[-1].variants["fp32"].graph))
-    odin.match(probes, exact.run(probes).logits)
-    return odin.confidence
+    expected = exact.run(probes).logits
+    *others, last = (Odin(m, manifest.preprocessing, *step, backend.name) for m in source.modules())
+    for odin in others:  # the bundle may have taken the EMA weights, or `transform_input`
+        with suppress(UsageError):
+            odin.match(probes, expected)
+            return odin.confidence
+    last.match(probes, expected)
+    return last.confidence

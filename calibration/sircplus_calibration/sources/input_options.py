@@ -1,16 +1,14 @@
 """The user's word on preprocessing, merged with the model's own."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 from pydantic import ValidationError
 
 from sircplus.errors import UsageError, describe
 from sircplus.images.preprocessing import Preprocessing
 from sircplus_calibration.options import InputOptions, Levels, Size
-from sircplus_calibration.run_log import RunLog
 from sircplus_calibration.sources.source import Declared
 
 _IMAGENET_OPTIONS = "--mean 0.485,0.456,0.406 --std 0.229,0.224,0.225 --resize 256"
@@ -23,7 +21,57 @@ _HINTS = {
 }
 
 
+@dataclass(frozen=True)
+class Setup:
+    """All that decides which function of an image is served. None marks a choice it lacks."""
+
+    preprocessing: Preprocessing
+    ema: bool | None = None
+    transform_input: bool | None = None
+
+    def as_options(self) -> dict[str, str]:
+        """How the command line says each setting of `Declared.assumed`."""
+        used = self.preprocessing
+        mean, std = (",".join(f"{v:.4g}" for v in levels) for levels in (used.mean, used.std))
+        return {
+            "size": f"--input-size {_spelled(used.size)}",
+            "crop": f"--resize {_spelled(used.resize) if used.fit == 'crop' else used.fit}",
+            "levels": f"--mean {mean} --std {std}",
+            "bgr": "--bgr" if used.bgr else "--no-bgr",
+            "ema": "--ema" if self.ema else "--no-ema",
+            "transform_input": f"--{'' if self.transform_input else 'no-'}transform-input",
+        }
+
+
+def settled_by(given: InputOptions) -> set[str]:
+    """The settings of `Declared.assumed` that the user has stated."""
+    stated = {
+        "size": given.input_size,
+        "crop": given.resize,
+        "levels": None if given.mean is None else given.std,
+        "bgr": given.bgr,
+        "ema": given.ema,
+        "transform_input": given.transform_input,
+    }
+    return {setting for setting, value in stated.items() if value is not None}
+
+
+def resolve_setup(name: str, declared: Declared, given: InputOptions) -> Setup:
+    """What the user gave, and for the rest what the model declares."""
+    if given.ema and declared.ema is None:
+        raise UsageError(f"--ema needs a --checkpoint with a second, averaged copy of {name}.")
+    if given.transform_input is not None and declared.transform_input is None:
+        raise UsageError(
+            "--transform-input is for torchvision:googlenet and torchvision:inception_v3 with a "
+            "--checkpoint. Omit it."
+        )
+    switches = ((declared.ema, given.ema), (declared.transform_input, given.transform_input))
+    chosen = (own if own is None or said is None else said for own, said in switches)
+    return Setup(resolve_preprocessing(name, declared, given), *chosen)
+
+
 def resolve_preprocessing(name: str, declared: Declared, given: InputOptions) -> Preprocessing:
+    """Stops, and lists the options to give, if something is stated by neither."""
     size = given.size or declared.size
     if declared.size_is_fixed and size != declared.size:
         raise UsageError(f"{name} takes only the input size {declared.size}. Omit --input-size.")
@@ -73,7 +121,7 @@ def resolve_preprocessing(name: str, declared: Declared, given: InputOptions) ->
                 "fit": fit,
                 "interpolation": given.interpolation or declared.interpolation,
                 "channels": channels,
-                "bgr": given.bgr,
+                "bgr": declared.bgr if given.bgr is None else given.bgr,
                 "mean": mean,
                 "std": std,
                 "value_range": given.value_range,
@@ -81,18 +129,6 @@ def resolve_preprocessing(name: str, declared: Declared, given: InputOptions) ->
         )
     except ValidationError as error:
         raise UsageError(f"The preprocessing is not valid: {describe(error)}.") from error
-
-
-def warn_of_other_levels(name: str, declared: Declared, used: Preprocessing, log: RunLog) -> None:
-    """A wrong mean or deviation costs accuracy, but often too little to be noticed."""
-    if not (declared.mean and declared.std) or len(declared.mean) != used.channels:
-        return
-    if not np.allclose([declared.mean, declared.std], [used.mean, used.std], atol=0.005):
-        mean, std = (",".join(f"{v:.4g}" for v in own) for own in (declared.mean, declared.std))
-        log.warn(
-            f"{name} was published with --mean {mean} --std {std}. Unless your training used the "
-            "values that you gave instead, omit both options."
-        )
 
 
 def _in_unit_range(given: InputOptions) -> InputOptions:
@@ -110,6 +146,10 @@ def _in_unit_range(given: InputOptions) -> InputOptions:
         name: [value / 255 for value in part] for name, part in levels.items() if part
     }
     return replace(given, **scaled)
+
+
+def _spelled(size: tuple[int, int]) -> str:
+    return str(size[0]) if size[0] == size[1] else f"{size[0]}x{size[1]}"
 
 
 def _pair(size: Size) -> tuple[int, int]:

@@ -1,6 +1,7 @@
 """A model that the user has exported to ONNX already."""
 
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import onnx
@@ -9,7 +10,7 @@ from sircplus.arrays import Array
 from sircplus.backends.onnx_runtime import open_session
 from sircplus.errors import UsageError
 from sircplus.images.preprocessing import Preprocessing
-from sircplus_calibration.sources.source import Declared, Export, imagenet_entries
+from sircplus_calibration.sources.source import Declared, Export, Observation, imagenet_entries
 
 
 class OnnxSource:
@@ -37,7 +38,9 @@ class OnnxSource:
         self._channels_last = axes[0] not in (1, 3) and axes[2] in (1, 3)
         channels, height, width = (axes[2], *axes[:2]) if self._channels_last else axes
         size = (height, width) if height and width else None
-        self.declared = Declared(size=size, size_is_fixed=size is not None, channels=channels)
+        self.declared = Declared(
+            size=size, size_is_fixed=size is not None, channels=channels, assumed=frozenset({"bgr"})
+        )
 
     def class_entries(self, count: int) -> list[str] | None:
         return imagenet_entries(count)
@@ -46,6 +49,12 @@ class OnnxSource:
         if (channels := self.declared.channels) not in (None, preprocessing.channels):
             raise UsageError(f"{self.name} takes {channels} channel(s). Omit --channels.")
         return Export(self._model, self._run, self._channels_last)
+
+    def observe(self, inputs: Array) -> Observation:
+        return Observation(self._run(inputs))
+
+    def switched(self, ema: bool | None, transform_input: bool | None) -> Self:
+        return self
 
     def _run(self, inputs: Array) -> Array:
         declared = next(i for i in self._model.graph.input if i.name == self._input.name)

@@ -1,18 +1,27 @@
 """What is known of a model once it has been loaded, wherever it came from."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Protocol, Self
 
 import onnx
 
 from sircplus.arrays import Array
 from sircplus.images.preprocessing import Preprocessing
 
+CUSTOMARY_CROP = 0.875
+# What fine-tuning may have changed, so that an architecture's published settings are only a guess.
+TRAINING_CHOICES = frozenset({"size", "crop", "levels", "bgr"})
+
 
 @dataclass(frozen=True)
 class Declared:
-    """The model's own word on its input. Whatever it leaves None must come from the user."""
+    """The model's own word on its input. Whatever it leaves None must come from the user.
+
+    `ema` and `transform_input` are None for a model that has no such choice. `assumed` names the
+    settings that are guesses: those two, or any of `TRAINING_CHOICES`. `levels_are_layers` says
+    that the mean and deviation come from a wrapper's buffers. `accuracy` is what training measured.
+    """
 
     size: tuple[int, int] | None = None
     size_is_fixed: bool = False
@@ -22,6 +31,29 @@ class Declared:
     interpolation: str = "bilinear"
     mean: Sequence[float] | None = None
     std: Sequence[float] | None = None
+    levels_are_layers: bool = False
+    bgr: bool = False
+    ema: bool | None = None
+    transform_input: bool | None = None
+    assumed: frozenset[str] = frozenset()
+    accuracy: float | None = None
+
+    def knowing(self, setting: str, **values: Any) -> Self:
+        """With these values, and that setting no longer a guess."""
+        return replace(self, assumed=self.assumed - {setting}, **values)
+
+    def at_size(self, size: tuple[int, int]) -> Self:
+        """A script that sets its own size does not look up the published crop either."""
+        if size == self.size or "crop" not in self.assumed or self.fit != "crop":
+            return replace(self, size=size)
+        return replace(self, size=size, crop_fraction=CUSTOMARY_CROP)
+
+
+class Observation(NamedTuple):
+    """A batch's outputs, and the moments of `watching_batch_norms` if the model has any."""
+
+    outputs: Array
+    moments: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -38,6 +70,12 @@ class ModelSource(Protocol):
     declared: Declared
 
     def export(self, preprocessing: Preprocessing) -> Export: ...
+
+    def observe(self, inputs: Array) -> Observation:
+        """Run the original on normalized N × C × H × W input."""
+
+    def switched(self, ema: bool | None, transform_input: bool | None) -> Self:
+        """The same model, with those of these two choices that it has."""
 
     def class_entries(self, count: int) -> list[str] | None:
         """The model's own class names, if it has any for this many outputs."""

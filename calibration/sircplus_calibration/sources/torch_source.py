@@ -1,62 +1,91 @@
-"""PyTorch models: from timm, torchvision, the user's own code or an object in hand."""
+"""A PyTorch model with its checkpoint: what they declare, and their export."""
 
 import contextlib
 import copy
-import dataclasses
-import difflib
 import logging
-import pkgutil
-import runpy
 import sys
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-import timm
+import numpy as np
 import torch
-import torchvision
 from torch import nn
 
 from sircplus.arrays import Array
 from sircplus.errors import UsageError
 from sircplus.images.preprocessing import Preprocessing
-from sircplus_calibration.sources.checkpoints import load_weights, read_checkpoint
-from sircplus_calibration.sources.source import Declared, Export, imagenet_entries
-
-_TIMM_FITS = {"center": "crop", "squash": "squash", "border": "pad"}
-_NO_DOWNLOAD = "If you have the weights as a file, pass it with --checkpoint FILE."
+from sircplus_calibration.sources.architectures import build, copied
+from sircplus_calibration.sources.batch_norms import watching_batch_norms
+from sircplus_calibration.sources.checkpoints import Checkpoint, read_checkpoint
+from sircplus_calibration.sources.records import Records, numbers, unit_levels
+from sircplus_calibration.sources.source import (
+    TRAINING_CHOICES,
+    Declared,
+    Export,
+    Observation,
+    imagenet_entries,
+)
+from sircplus_calibration.sources.weights import averaged_copy, level_buffers, load_weights
 
 
 class TorchSource:
     def __init__(
         self, model: object, checkpoint: Path | None = None, size: tuple[int, int] | None = None
     ) -> None:
-        weights = read_checkpoint(checkpoint) if checkpoint else None
-        declared = None
-        if not isinstance(model, str):
-            self.name, module = type(model).__name__, _copied(model)
-        elif model.startswith("timm:"):
-            self.name, module = model, _from_timm(model.removeprefix("timm:"), not weights, size)
-        elif model.startswith("torchvision:"):
-            self.name = model
-            module, declared = _from_torchvision(model.removeprefix("torchvision:"), not weights)
-        else:
-            self.name, module = Path(model).name, _from_callable(model)
-        if not isinstance(module, nn.Module):
-            raise UsageError(f"{self.name} gives a {type(module).__name__}, not a torch.nn.Module.")
-        while isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
-            module = module.module
-        module = getattr(module, "_orig_mod", module)  # what torch.compile wraps
-        if weights:
-            load_weights(module, weights, self.name)
+        saved = read_checkpoint(checkpoint) if checkpoint else None
+        self._records = saved.records if saved else Records()
+        self.name, module, published = build(model, not saved, size or self._records.size)
         self._config = dict(getattr(module, "pretrained_cfg", None) or {})
-        self.declared = _with_real_channels(declared or _declared_by_timm(self._config), module)
-        self.module = _FirstOutput(module).cpu().float().eval().requires_grad_(False)
+        averaged, wrapper = _load(module, saved, self.name) if saved else (None, None)
+        self._modules = {False: module, True: module if averaged is None else averaged}
+        self.module = _for_inference(module)
+
+        declared = _with_real_channels(published, module)
+        # Only weights that were downloaded by name are sure to go with the published settings.
+        downloaded = (
+            not saved and isinstance(model, str) and model.startswith(("timm:", "torchvision:"))
+        )
+        assumed = set() if downloaded else set(TRAINING_CHOICES)
+        assumed -= {"size"} if self._config.get("fixed_input_size") else set()
+        assumed |= {"transform_input"} if declared.transform_input else set()
+        declared = replace(declared, assumed=frozenset(assumed))
+        if averaged is not None:
+            declared = replace(declared, ema=False, assumed=declared.assumed | {"ema"})
+        if level_buffers(module.state_dict()):  # the recorded values are applied inside already
+            self._records = replace(self._records, mean=None, std=None)
+        declared = self._records.over(declared)
+        if wrapper:
+            declared = declared.knowing("levels", levels_are_layers=True, **wrapper)
+        self.declared = declared
 
     def class_entries(self, count: int) -> list[str] | None:
-        names = self._config.get("label_names")
-        return list(map(str, names)) if names and len(names) == count else imagenet_entries(count)
+        for names in (self._records.classes, self._config.get("label_names")):
+            if names and len(names) == count:
+                return list(map(str, names))
+        return imagenet_entries(count)
+
+    def switched(self, ema: bool | None, transform_input: bool | None) -> Self:
+        module: Any = copy.copy(self._modules[bool(ema)])  # shares the layers
+        if transform_input is not None:
+            module.transform_input = transform_input
+        source = copy.copy(self)
+        source.module = _for_inference(module)
+        return source
+
+    def modules(self) -> list[nn.Module]:
+        """The model under each choice of `switched` that it has."""
+        choices = (self.declared.ema, self.declared.transform_input)
+        values = ((None,) if own is None else (own, not own) for own in choices)
+        return [self.switched(*chosen).module for chosen in product(*values)]
+
+    def observe(self, inputs: Array) -> Observation:
+        with watching_batch_norms(self.module) as moments:
+            outputs = self._run(inputs)
+        return Observation(outputs, np.hstack(moments) if moments else None)
 
     def export(self, preprocessing: Preprocessing) -> Export:
         example = torch.zeros(2, preprocessing.channels, *preprocessing.size)
@@ -104,90 +133,25 @@ class _FirstOutput(nn.Module):
         return output[0] if isinstance(output, Sequence) else output
 
 
-def _copied(model: object) -> object:
-    """deepcopy refuses tensors that are part of a gradient graph, which weight_norm keeps."""
-    layers = model.modules() if isinstance(model, nn.Module) else ()
-    kept = (v for layer in layers for v in vars(layer).values() if isinstance(v, torch.Tensor))
-    return copy.deepcopy(model, {id(tensor): tensor.detach().clone() for tensor in kept})
+def _for_inference(module: nn.Module) -> nn.Module:
+    return _FirstOutput(module).cpu().float().eval().requires_grad_(False)
 
 
-def _from_timm(name: str, pretrained: bool, size: tuple[int, int] | None) -> object:
-    if ":" not in name and not timm.is_model(name):
-        raise UsageError(_unknown("timm", name, timm.list_models()))
-    try:
-        config = timm.get_pretrained_cfg(name) if ":" not in name else None
-        sized = {"img_size": size} if size and config and config.fixed_input_size else {}
-        return timm.create_model(name, pretrained=pretrained, **sized)
-    except Exception as error:
-        tagged = timm.list_pretrained(f"{name.partition('.')[0]}.*")
-        mistagged = "." in name and tagged and name not in tagged
-        advice = f"It has: {', '.join(tagged)}." if mistagged else _NO_DOWNLOAD
-        raise UsageError(f"timm cannot load {name}: {error} {advice}") from error
-
-
-def _from_torchvision(spec: str, pretrained: bool) -> tuple[object, Declared]:
-    name, _, tag = spec.partition(".")
-    known = torchvision.models.list_models(torchvision.models)
-    if name not in known:
-        raise UsageError(_unknown("torchvision", name, known))
-    choices = torchvision.models.get_model_weights(name).__members__
-    if (weights := choices.get(tag.upper() or "DEFAULT")) is None:
-        raise UsageError(f"torchvision's {name} has these weights: {', '.join(choices)}.")
-    # Their published weights, from which fine-tuning starts, rescale the input inside the model.
-    inception = {"transform_input": True, "aux_logits": False, "init_weights": False}
-    arguments = inception if name in ("googlenet", "inception_v3") and not pretrained else {}
-    try:
-        with contextlib.redirect_stdout(sys.stderr):
-            module = torchvision.models.get_model(
-                name, weights=weights if pretrained else None, **arguments
-            )
-    except (OSError, RuntimeError) as error:
-        raise UsageError(f"torchvision cannot download {name}: {error}. {_NO_DOWNLOAD}") from error
-    transform = weights.transforms()
-    side = transform.crop_size[0]
-    return module, Declared(
-        size=(side, side),
-        channels=3,
-        crop_fraction=side / transform.resize_size[0],
-        fit="crop",
-        interpolation=transform.interpolation.value,
-        mean=transform.mean,
-        std=transform.std,
+def _load(
+    module: nn.Module, saved: Checkpoint, name: str
+) -> tuple[nn.Module | None, dict[str, Any] | None]:
+    """Fill the module. Gives its averaged twin, and the levels of a wrapper that it lacks."""
+    buffers = {} if level_buffers(module.state_dict()) else level_buffers(saved.weights)
+    weights = {key: value for key, value in saved.weights.items() if key not in buffers.values()}
+    load_weights(module, weights, name)
+    twin = None
+    if averages := averaged_copy(module, saved.tensors):
+        twin = copied(module)
+        twin.load_state_dict(averages, strict=False)
+    mean, std = unit_levels(
+        *(numbers(saved.weights.get(buffers.get(n, ""))) for n in ("mean", "std"))
     )
-
-
-def _from_callable(spec: str) -> object:
-    location, _, attribute = spec.rpartition(":")
-    folder = Path(location).parent if location.endswith(".py") else Path()
-    sys.path.insert(0, str(folder.resolve()))  # as `python -m` would, unlike an installed command
-    try:
-        with contextlib.redirect_stdout(sys.stderr):
-            if location.endswith(".py"):
-                found = runpy.run_path(location)[attribute]
-            else:
-                found = pkgutil.resolve_name(spec)
-            return found if isinstance(found, nn.Module) else found()
-    except Exception as error:
-        raise UsageError(
-            f"Cannot build the model from {spec}: {type(error).__name__}: {error}. It must name a "
-            "function or class that takes no arguments and returns a torch.nn.Module. If yours "
-            "takes some, add one that passes them: def build(): return Net(num_classes=5)"
-        ) from error
-
-
-def _declared_by_timm(config: dict[str, Any]) -> Declared:
-    if "input_size" not in config:
-        return Declared()
-    channels, height, width = config["input_size"]
-    return Declared(
-        size=(height, width),
-        channels=channels,
-        crop_fraction=config.get("crop_pct", 0.875),
-        fit=_TIMM_FITS.get(config.get("crop_mode", "center")),
-        interpolation=config.get("interpolation", "bicubic"),
-        mean=config.get("mean"),
-        std=config.get("std"),
-    )
+    return twin, {"mean": mean, "std": std} if mean else None
 
 
 def _with_real_channels(declared: Declared, module: nn.Module) -> Declared:
@@ -195,9 +159,4 @@ def _with_real_channels(declared: Declared, module: nn.Module) -> Declared:
     first = next((layer for layer in module.modules() if isinstance(layer, nn.Conv2d)), None)
     if first is None or first.in_channels not in (1, 3) or first.in_channels == declared.channels:
         return declared
-    return dataclasses.replace(declared, channels=first.in_channels, mean=None, std=None)
-
-
-def _unknown(library: str, name: str, known: list[str]) -> str:
-    nearest = difflib.get_close_matches(name.partition(".")[0], known, n=3, cutoff=0.3)
-    return f"{library} has no model {name!r}. The nearest are: {', '.join(nearest) or 'none'}."
+    return replace(declared, channels=first.in_channels, mean=None, std=None)

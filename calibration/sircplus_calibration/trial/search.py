@@ -1,0 +1,123 @@
+"""From the assumed setup to one that is clearly better, a change at a time."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from sircplus.errors import UsageError
+from sircplus_calibration.options import InputOptions
+from sircplus_calibration.sources.input_options import Setup, resolve_setup
+from sircplus_calibration.sources.source import CUSTOMARY_CROP, Declared
+from sircplus_calibration.trial.sample import BLOCK, Sample
+
+_SIDES = (32, 48, 64, 96, 128, 160, 192, 224, 256, 320, 384, 448, 512)
+_CROPS = ((CUSTOMARY_CROP, "crop"), (1.0, "crop"), (1.0, "squash"))
+_LEVELS = (((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)), ((0.5,), (0.5,)), ((0.0,), (1.0,)))
+
+_MOST_CHANGES = 5
+_CLEAR = 2.5  # standard errors of the difference in log loss
+_LEAST_GAIN = 0.01  # in log loss
+_FINALISTS = 3
+# A model is often validated a size above the one it was trained at, which this does not undo.
+_CLEARLY_NEARER = 0.6
+
+Candidates = dict[Setup, Declared]
+
+
+@dataclass(frozen=True)
+class Search:
+    """`given` is applied to every candidate, so what the user said is never changed."""
+
+    sample: Sample
+    given: InputOptions
+    labelled: bool
+
+    def best(self, assumed: Declared) -> Declared:
+        """`assumed` itself, unless the images speak clearly against it."""
+        current, sized = assumed, False
+        for _ in range(_MOST_CHANGES):
+            sizes = self._sizes(current, assumed)
+            if not sized and (better := self._trained_size(current, sizes)):
+                sized = True
+            elif self.labelled:
+                candidates = sizes | self._resolved(*self._others(current))
+                better = self.clearly_better(self._setup(current), candidates)
+            else:
+                better = None
+            if better is None:
+                break
+            current = better
+        return current
+
+    def clearly_better(self, current: Setup, candidates: Candidates) -> Declared | None:
+        """A race on ever more images, which a candidate leaves as soon as it shows no promise."""
+        running, count = [setup for setup in candidates if setup != current], BLOCK
+        while running:
+            share = min(1, count / len(self.sample))
+            leads = {setup: self._lead(setup, current, count) for setup in running}
+            bar = _CLEAR if share == 1 else _CLEAR * share - 0.5
+            running = [s for s, (gain, z, _) in leads.items() if gain >= _LEAST_GAIN and z >= bar]
+            running = sorted(running, key=leads.__getitem__, reverse=True)[:_FINALISTS]
+            if share == 1:
+                return next((candidates[setup] for setup in running if leads[setup][2] > 0), None)
+            count *= 2
+        return None
+
+    def _lead(self, setup: Setup, current: Setup, count: int) -> tuple[float, float, int]:
+        """The mean gain in log loss, the same in standard errors, and the gain in right answers."""
+        new, old = (self.sample.marks(each, count) for each in (setup, current))
+        if new is None or old is None:
+            return 0, 0, 0
+        gains = old.losses - new.losses
+        error = gains.std() / np.sqrt(len(gains)) + 1e-9
+        return gains.mean(), gains.mean() / error, int(new.right.sum()) - int(old.right.sum())
+
+    def _trained_size(self, current: Declared, sizes: Candidates) -> Declared | None:
+        """Batch norms tell it from a few images, where accuracy would need thousands."""
+        nearest = min(sizes, key=self.sample.mismatch, default=None)
+        if nearest is None:
+            return None
+        bar = _CLEARLY_NEARER * self.sample.mismatch(self._setup(current))
+        return sizes[nearest] if self.sample.mismatch(nearest) < bar < np.inf else None
+
+    def _sizes(self, current: Declared, assumed: Declared) -> Candidates:
+        """Every smaller one, since they are cheap, and larger ones for as long as they help."""
+        if "size" not in current.assumed or self.given.size or not (current.size and assumed.size):
+            return {}
+        smaller = [current.at_size((side, side)) for side in _SIDES if side < max(current.size)]
+        first = replace(current, size=assumed.size, crop_fraction=assumed.crop_fraction)
+        sizes, last = self._resolved(*smaller, first), self._setup(current)
+        larger = [current.at_size((side, side)) for side in _SIDES if side > max(current.size)]
+        for setup, candidate in self._resolved(*larger).items():
+            sizes[setup] = candidate
+            nearer = self.sample.mismatch(setup) < self.sample.mismatch(last)
+            if not (nearer or (self.labelled and self._lead(setup, last, BLOCK)[0] > 0)):
+                break
+            last = setup
+        return sizes
+
+    def _others(self, current: Declared) -> Iterator[Declared]:
+        used = self._setup(current).preprocessing
+        if "crop" in current.assumed:
+            yield from (replace(current, crop_fraction=part, fit=fit) for part, fit in _CROPS)
+        if "levels" in current.assumed:
+            for mean, std in (*_LEVELS, self.sample.levels(used)):
+                yield replace(current, mean=mean, std=std)
+        if "bgr" in current.assumed and used.channels == 3:
+            yield replace(current, bgr=not current.bgr)
+        if "ema" in current.assumed:
+            yield replace(current, ema=not current.ema)
+        if "transform_input" in current.assumed:
+            yield replace(current, transform_input=not current.transform_input)
+
+    def _resolved(self, *candidates: Declared) -> Candidates:
+        resolved: Candidates = {}
+        for candidate in candidates:
+            with suppress(UsageError):  # it cannot be combined with what was given
+                resolved.setdefault(self._setup(candidate), candidate)
+        return resolved
+
+    def _setup(self, declared: Declared) -> Setup:
+        return resolve_setup("The model", declared, self.given)
