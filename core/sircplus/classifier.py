@@ -1,7 +1,6 @@
 """The path from an image to a decision."""
 
 import logging
-import math
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -9,17 +8,16 @@ from typing import Literal, Self
 
 import numpy as np
 
-from sircplus.arrays import Array, Tensors
+from sircplus.answers import Answerer
+from sircplus.arrays import Array
 from sircplus.backends.base import Backend, Precision
 from sircplus.backends.choice import DeviceChoice, open_backend
 from sircplus.bundle.manifest import Provenance
 from sircplus.bundle.reading import Bundle
-from sircplus.decision import Rule, reasons
-from sircplus.errors import BundleError, ImageError, InferenceError, NonFiniteError, SircplusError
+from sircplus.errors import BundleError, ImageError, InferenceError, SircplusError
 from sircplus.images.decoding import ImageSource, decode
 from sircplus.parallel import batched
-from sircplus.percentiles import Percentiles
-from sircplus.prediction import ClassProbability, Prediction, Reason
+from sircplus.prediction import Prediction
 from sircplus.stage import LoadedStage
 
 logger = logging.getLogger(__name__)
@@ -28,7 +26,6 @@ PrecisionChoice = Literal["auto", "fp32", "fp16", "int8"]
 Outcome = Prediction | SircplusError
 Timer = Callable[[str, float], None]
 
-TOP_K = 5
 MAX_RECALL_SHIFT = 0.01
 
 
@@ -47,12 +44,12 @@ class SelectiveClassifier:
         self.precision = precision
         self.backend = backend
         self.point = self.manifest.operating_points[precision]
-        self._rule = Rule.of(self.point)
         self.stages = [
             LoadedStage(bundle, variant, backend) for variant in self.manifest.variants(self.point)
         ]
         self.rows = bundle.rows()
-        self.percentiles = Percentiles(self.stages, self.rows, self.point)
+        self._answerer = Answerer(self.manifest, self.point, self.stages, self.rows)
+        self.percentiles = self._answerer.percentiles
         self._probes = bundle.probes()
         self.replay_probes()
 
@@ -143,9 +140,10 @@ class SelectiveClassifier:
             columns = stage.score(outputs)
             answered = np.ones(len(waiting), bool)
             if not last:
-                answered = self._rule.exits_early(columns)
+                answered = self._answerer.rule.exits_early(columns)
             if answered.any():
-                answers = self._answers(index, {name: c[answered] for name, c in columns.items()})
+                theirs = {name: column[answered] for name, column in columns.items()}
+                answers = self._answerer.answers(index, theirs)
                 outcomes.update(zip(waiting[answered].tolist(), answers, strict=True))
             waiting = waiting[~answered]
             timer("inference", inferred - started)
@@ -163,68 +161,6 @@ class SelectiveClassifier:
                     f"The outputs on the probes differ enough to move recall by {100 * shift:.1f} "
                     "points."
                 )
-
-    def _answers(self, stage: int, columns: Tensors) -> list[Outcome]:
-        columns = columns | {"predicted": columns["probabilities"].argmax(axis=1)}
-        decisions = self._rule.decide_at(stage, columns, last=stage == len(self.stages) - 1)
-        names = list(self.percentiles.scores[stage])
-        scores = zip(*(columns[name].tolist() for name in names), strict=True)
-        rows = zip(
-            decisions.confidence.tolist(),
-            decisions.threshold.tolist(),
-            reasons(decisions, self.stages[stage].variant, columns).tolist(),
-            (dict(zip(names, values, strict=True)) for values in scores),
-            self._likeliest(columns["probabilities"]),
-            strict=True,
-        )
-        return [self._answer(stage, *row) for row in rows]
-
-    def _answer(
-        self,
-        stage: int,
-        confidence: float,
-        threshold: float,
-        reason: Reason | Literal[""],
-        scores: dict[str, float],
-        top_k: list[ClassProbability],
-    ) -> Outcome:
-        if math.isnan(confidence):
-            return NonFiniteError("The network's output for this image is NaN or infinite.")
-        rankings = self.percentiles.scores[stage]
-        percentiles = {name: rankings[name].share_below(value) for name, value in scores.items()}
-        return Prediction(
-            decision="reject" if reason else "accept",
-            reason=reason or None,
-            prediction=top_k[0],
-            confidence=confidence,
-            threshold=threshold,
-            percentile=self.percentiles.correct_confidence.share_below(confidence),
-            scores=scores,
-            percentiles={"confidence": self.percentiles.confidence.share_below(confidence)}
-            | percentiles,
-            top_k=top_k,
-            stage=stage,
-            bundle_id=self.manifest.id,
-        )
-
-    def _likeliest(self, probabilities: Array) -> list[list[ClassProbability]]:
-        """By repeated argmax, which is quicker than a sort and gives a tie to the first class."""
-        left, rows, labels = (
-            probabilities.copy(),
-            np.arange(len(probabilities)),
-            self.manifest.classes,
-        )
-        order = np.empty((len(rows), min(TOP_K, len(labels))), int)
-        for column in order.T:
-            left[rows, left.argmax(axis=1, out=column)] = -1
-        values = probabilities[rows[:, None], order]
-        return [
-            [
-                ClassProbability(label=labels[index], class_index=index, probability=probability)
-                for index, probability in zip(*row, strict=True)
-            ]
-            for row in zip(order.tolist(), values.tolist(), strict=True)
-        ]
 
 
 def _check_safe(provenance: Provenance, precision: Precision, backend: Backend) -> None:
