@@ -69,6 +69,7 @@ def cases() -> dict[str, tuple[str, str, dict[str, Any]]]:
         ("HEIF", "RGB", "", {}),
         ("HEIF", "RGB", "grid, profile, turned", {"tile_size": 512, **managed, **turned}),
         ("HEIF", "RGBA", "4:4:4, turned", full_chroma | turned),
+        ("HEIF", "RGB", "turned", turned),
         ("HEIF", "I;16", "", {}),
     ]
     quick: dict[str, dict[str, Any]] = {

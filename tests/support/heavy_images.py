@@ -138,6 +138,7 @@ PAST_A_LIMIT = {
         "jpeg-markers",
         lambda: b"\xff\xd8" + b"\xff\xfe\0\2" * 10**6 + small("JPEG")[2:],
     ),
+    "JPEG of padding": ("jpeg-padding", lambda: b"\xff\xd8" + b"\xff" * 20_000_000),
     "PNG of empty chunks": ("png-chunks", lambda: png_with(png_chunk(b"abCd") * 10**6)),
     "PNG of compressed texts": (
         "png-compressed-chunks",

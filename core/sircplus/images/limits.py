@@ -9,11 +9,14 @@ MAX_PIXELS = 120_000_000
 MAX_SIDE = 100_000
 # Tiles overhang the picture, and alpha or a gain map is a second picture of the same size.
 CODED_PIXELS_FACTOR = 3
+# Writers may store a blank tile once, and point to it often.
+_SHARED_TILE_BYTES = 1 << 24
 
 # By name: the most that is allowed, and what is counted.
 LIMITS = {
     "jpeg-scans": (64, "scans"),
     "jpeg-markers": (10_000, "markers"),
+    "jpeg-padding": (16_000_000, "bytes of value 255 between its markers"),
     "png-chunks": (150_000, "chunks"),
     "png-compressed-chunks": (32, "compressed texts and profiles"),
     "png-metadata-bytes": (32 << 20, "bytes of metadata"),
@@ -39,6 +42,11 @@ def check(name: str, count: float) -> None:
     most, counted = LIMITS[name]
     if count > most:
         raise ImageTooLargeError(f"The image has more than {most:,} {counted} (limit: {name}).")
+
+
+def check_rereads(name: str, read_bytes: int, file_bytes: int) -> None:
+    """Refuse a file whose parts point to the same bytes again and again."""
+    check(name, read_bytes / (file_bytes + _SHARED_TILE_BYTES))
 
 
 def check_pixels(size: tuple[int, int], coded_pixels: int, max_pixels: int) -> None:

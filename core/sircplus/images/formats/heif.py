@@ -5,20 +5,20 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import pillow_heif
-from PIL import ImageFile
+from PIL import Image, ImageFile
 
 from sircplus.images import limits
 from sircplus.images.formats.boxes import Container, Fields
-from sircplus.images.formats.opened import Opened, area, open_with_pillow
+from sircplus.images.formats.opened import Opened, area, open_with_pillow, stored_bytes
 
 pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
 
 _AV1_SEQUENCE, _AV1_FRAMES = 1, (3, 6)
 _HEVC_FIRST_OTHER_UNIT = 32  # lower types are slices of a picture
 _SAMPLES_BY_CHROMA = (1, 1.5, 2, 3)  # grey, 4:2:0, 4:2:2 and 4:4:4
-_SHARED_TILE_BYTES = 1 << 24
-_CODEC_BYTES = 12 << 20
-_TILES_AT_ONCE = 4  # libheif's threads
+_MOVES = {b"irot", b"imir", b"clap"}
+_CODEC_BYTES, _BYTES_PER_TILE = 12 << 20, 1 << 13
+_DAV1D_BYTES_PER_PIXEL = 0.6  # its notes on each block
 
 
 @dataclass(frozen=True)
@@ -32,43 +32,74 @@ class _Coded:
     def size(self) -> float:
         return self.pixels * self.bytes_per_pixel
 
+    @property
+    def is_canvas(self) -> bool:
+        return not self.bytes_per_pixel
+
 
 def open_heif(data: bytes) -> Opened:
     """The primary picture of an AVIF or HEIC file."""
     container = Container(data)
-    items = list(container.primary_items())
-    frames = list(container.first_frames(b"av01"))
-    metadata = [item for item, kind in container.types.items() if kind in (b"Exif", b"mime")]
-    lengths = {item: sum(map(len, places)) for item, places in container.places.items()}
-    read = sum(lengths.get(item, 0) for item in items + metadata) + sum(map(len, frames))
-    limits.check("heif-rereads", read / (len(data) + _SHARED_TILE_BYTES))
-    for item in metadata:
-        if container.types[item] == b"Exif":
-            limits.check("exif-bytes", lengths.get(item, 0))
+    items, frames = list(container.primary_items()), list(container.first_frames(b"av01"))
+    read = _check_reading(container, items, frames, len(data))
     coded = [part for item in items for part in _item_pictures(container, item)]
     coded += [part for frame in frames for part in _av1_pictures(container, frame)]
     picture = open_with_pillow(data, "AVIF", "HEIF")
-    planes = sum(part.size for part in coded)
-    interleaved = area(picture) * len(picture.getbands())
-    grid = any(not part.bytes_per_pixel for part in coded)
     if picture.format == "AVIF":
-        # dav1d's frames and notes on their blocks; then a grid's canvas, or a frame cut to size.
-        kept = planes * (1 + grid) + 0.6 * sum(part.pixels for part in coded)
-        loading = area(picture) * 4.0
+        kept, loading = _libavif_bytes(picture, coded)
     else:
-        largest = max((part.size for part in coded), default=0)
-        kept = interleaved if getattr(picture, "is_animated", False) else 0
-        loading = interleaved + planes + largest * (_TILES_AT_ONCE if grid else 1)
+        changes = {kind for item in items for kind, _ in container.properties.get(item, [])}
+        kept, loading = _libheif_bytes(picture, coded, moved=bool(changes & _MOVES))
     # Told to pad truncated files, the HEIF plugin would; the library itself does not.
     padding = ImageFile.LOAD_TRUNCATED_IMAGES and picture.format == "HEIF"
     return Opened(
         picture,
-        int(kept) + _CODEC_BYTES + len(data) + 2 * read,
+        int(kept) + _CODEC_BYTES + _BYTES_PER_TILE * len(coded) + len(data) + 2 * read,
         int(loading),
-        sum(part.pixels for part in coded if part.bytes_per_pixel or part.pixels > area(picture)),
+        # The first canvas is the picture itself.
+        sum(part.pixels for part in coded) - area(picture) * any(p.is_canvas for p in coded),
         code_points=_code_points(data),
         before_loading=(lambda: pillow_heif.open_heif(data).data) if padding else None,
     )
+
+
+def _check_reading(
+    container: Container, items: list[int], frames: list[memoryview], file_bytes: int
+) -> int:
+    """Bound the bytes that a decode reads, since many items may point to the same ones."""
+    lengths = {item: sum(map(len, places)) for item, places in container.places.items()}
+    read = sum(lengths.get(item, 0) for item in items) + sum(map(len, frames))
+    for item, kind in container.types.items():
+        if kind == b"Exif":
+            limits.check("exif-bytes", lengths.get(item, 0))
+        if kind in (b"Exif", b"mime", b"uri "):
+            read += lengths.get(item, 0)
+    limits.check_rereads("heif-rereads", read, file_bytes)
+    return read
+
+
+def _libavif_bytes(picture: Image.Image, coded: list[_Coded]) -> tuple[float, float]:
+    """What is kept, and what is held while loading."""
+    frames = sum(part.size + _DAV1D_BYTES_PER_PIXEL * part.pixels for part in coded)
+    canvas = 0.0
+    if any(part.pixels != area(picture) or part.is_canvas for part in coded):
+        # Tiles are copied to it, and a frame of another size is scaled to it.
+        deepest = max(part.bytes_per_pixel for part in coded)
+        canvas = area(picture) * (deepest + 2 * picture.has_transparency_data)
+    return frames + canvas, 4 * area(picture)
+
+
+def _libheif_bytes(
+    picture: Image.Image, coded: list[_Coded], *, moved: bool
+) -> tuple[float, float]:
+    """What is kept, and what is held while loading. A picture is copied to be `moved`."""
+    bands, depth = len(picture.getbands()), 2 if picture.info["bit_depth"] > 8 else 1
+    result = area(picture) * (bands if bands > 1 else depth)
+    canvases = max(area(picture), sum(part.pixels for part in coded if part.is_canvas))
+    planes = sum(part.size for part in coded) + canvases * bands * depth * (1 + moved)
+    # The planes are freed before Pillow copies the result, but not all go back to the system.
+    loading = result + max(planes - stored_bytes(picture), 0) + planes / 8
+    return result * getattr(picture, "is_animated", False), loading
 
 
 def _code_points(data: bytes) -> tuple[int, int] | None:
@@ -84,7 +115,8 @@ def _item_pictures(container: Container, item: int) -> Iterator[_Coded]:
     content = memoryview(b"".join(container.places.get(item, [])))
     width, height = struct.unpack_from(">4xII", properties.get(b"ispe", bytes(12)))
     if kind == b"av01":  # libavif decodes whatever size it finds, and scales it to fit
-        yield from _av1_pictures(container, content)
+        for frame in _av1_pictures(container, content):
+            yield _Coded(max(frame.pixels, width * height), frame.bytes_per_pixel)
     elif kind == b"hvc1":  # libheif refuses a picture that is larger than its item says
         setup = properties[b"hvcC"]
         depth = 2 if setup[17] & 7 else 1

@@ -85,11 +85,15 @@ class _Jpeg(JpegImagePlugin.JpegImageFile):
 
 def _segments(data: bytes) -> Segments:
     """Each marker, with the start and the end of its content."""
-    place, count = 2, 0
+    place, count, padding = 2, 0, 0
     while place < len(data):
         found = _MARKER.search(data, place, place + _SEARCH_BYTES + 1)
+        end = found.start() if found else place + _SEARCH_BYTES
+        if end > place:
+            padding += data.count(0xFF, place, end)  # the search slows down at each
+            limits.check("jpeg-padding", padding)
         if found is None:
-            place += _SEARCH_BYTES
+            place = end
             continue
         count += 1
         limits.check("jpeg-markers", count)

@@ -16,7 +16,6 @@ _INTEGER_FORMATS = {3: "H", 4: "I", 6: "b", 8: "h", 9: "i", 13: "I", 16: "Q"}
 _SUBDIRECTORIES = (ExifTags.IFD.Exif, ExifTags.IFD.GPSInfo, ExifTags.IFD.Interop)
 _BYTES_PER_VALUE = 200  # as Python objects, and as Pillow's list of tiles
 _UNCOMPRESSED, _YCBCR, _JPEG, _OLD_JPEG = 1, 6, 7, 6
-_SHARED_TILE_BYTES = 1 << 24  # writers may store a blank tile once, and point to it often
 
 
 def open_tiff(data: bytes) -> Opened:
@@ -37,7 +36,7 @@ def open_tiff(data: bytes) -> Opened:
     limits.check("tiff-values", pieces)
     lengths = [*tags.get(Tag.StripByteCounts, ()), *tags.get(Tag.TileByteCounts, ())]
     read = sum(min(length, len(data)) for length in lengths if length > 0)
-    limits.check("tiff-rereads", read / (len(data) + _SHARED_TILE_BYTES))
+    limits.check_rereads("tiff-rereads", read, len(data))
 
     pixel_bytes = samples * math.ceil(max(tags.get(Tag.BitsPerSample, (1,))) / 8)
     compression = tags.get(Tag.Compression, _UNCOMPRESSED)
