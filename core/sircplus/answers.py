@@ -9,10 +9,11 @@ import numpy as np
 from sircplus.arrays import Array, Tensors
 from sircplus.bundle.manifest import Manifest, OperatingPoint
 from sircplus.bundle.stored_scores import CalibrationRows
-from sircplus.decision import Rule, reasons
+from sircplus.decision import Rule
 from sircplus.errors import NonFiniteError
 from sircplus.percentiles import Percentiles
 from sircplus.prediction import ClassProbability, Prediction, Reason
+from sircplus.reasons import reasons
 from sircplus.stage import LoadedStage
 
 TOP_K = 5
@@ -29,6 +30,7 @@ class Answerer:
         rows: CalibrationRows,
     ) -> None:
         self._manifest = manifest
+        self._point = point
         self._variants = manifest.variants(point)
         self.rule = Rule.of(point)
         self.percentiles = Percentiles(stages, rows, point)
@@ -42,7 +44,7 @@ class Answerer:
         rows = zip(
             decisions.confidence.tolist(),
             decisions.threshold.tolist(),
-            reasons(decisions, self._variants[stage], columns).tolist(),
+            reasons(decisions, self._variants[stage], self._point.usual, columns).tolist(),
             (dict(zip(names, values, strict=True)) for values in scores),
             self._likeliest(columns["probabilities"]),
             strict=True,

@@ -7,8 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from sircplus.arrays import Array, Tensors
-from sircplus.bundle.manifest import OperatingPoint, Variant
-from sircplus.scores import SCORES
+from sircplus.bundle.manifest import OperatingPoint
 
 
 class Decisions(NamedTuple):
@@ -62,12 +61,3 @@ class Rule:
 def before_threshold(stages: Sequence[Tensors], exit_confidence: float | None) -> Decisions:
     """What a threshold is fitted on. An early exit passes any, so its confidence is infinite."""
     return Rule(np.inf, exit_confidence).decide(stages)
-
-
-def reasons(decisions: Decisions, variant: Variant, columns: Tensors) -> Array:
-    """Why each image is rejected, from the last stage's columns. Empty where it is accepted."""
-    if variant.recipe.secondaries:
-        unfamiliar = columns["penalty"] > variant.unfamiliar_penalty
-    else:
-        unfamiliar = np.array(SCORES[variant.recipe.primary].reads == "features")
-    return np.where(decisions.accepted, "", np.where(unfamiliar, "unfamiliar", "uncertain"))

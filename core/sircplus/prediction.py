@@ -19,7 +19,7 @@ class Prediction(BaseModel):
     )
     reason: Reason | None = Field(
         description="Why it was rejected: `unfamiliar` if it is unlike the calibration images, "
-        "`uncertain` if the model is torn between classes. Null when accepted."
+        "`uncertain` if the class is in doubt. Null when accepted."
     )
     prediction: ClassProbability
     confidence: float = Field(description="Higher is safer. Not a probability.")

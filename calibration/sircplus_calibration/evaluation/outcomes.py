@@ -89,6 +89,7 @@ class Outcomes:
             np.bincount(classes[self.inside & chosen], minlength=len(names))
             for chosen in (self.inside, accepted, correct, accepted & correct)
         )
+        said = np.bincount(self.decisions.predicted[accepted & self.inside], minlength=len(names))
         rejected = images - answered
         # The rate's lower bound, so that 1 of 1 does not come before 40 of 50.
         surely = np.where(rejected, betaincinv(np.maximum(rejected, 1), answered + 1, 0.025), 0)
@@ -102,6 +103,12 @@ class Outcomes:
                 accepted_error=(
                     (answered[index] - answered_right[index]) / answered[index]
                     if answered[index] and self.labelled
+                    else None
+                ),
+                said=said[index],
+                error_when_said=(
+                    1 - answered_right[index] / said[index]
+                    if said[index] and self.labelled
                     else None
                 ),
             )

@@ -51,7 +51,8 @@ class AtThreshold(_Record):
 
 
 class ClassFigures(_Record):
-    """One class's images at the threshold."""
+    """One class at the threshold. `accepted_error` is among its own images that were answered;
+    `error_when_said` is among the answers that name it. Both count ID images only."""
 
     index: int
     name: str
@@ -59,6 +60,8 @@ class ClassFigures(_Record):
     rejected: int
     recall: float | None
     accepted_error: float | None
+    said: int
+    error_when_said: float | None
 
 
 class SetFacts(_Record):

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from scipy.stats import binomtest
 
 from sircplus.arrays import Array
-from sircplus.bundle.manifest import Expected, OperatingPoint, Rate, Target
+from sircplus.bundle.manifest import Expected, OperatingPoint, Rate, Target, Usual
 from sircplus.bundle.stored_scores import CalibrationRows, ScoredVariant, StoredScores
-from sircplus.decision import Rule, before_threshold, reasons
+from sircplus.decision import Rule, before_threshold
 from sircplus.errors import UsageError
+from sircplus.reasons import fit_usual, reasons
 from sircplus_calibration.fitting.cascade import choose_exit
 from sircplus_calibration.fitting.guarantee import RISK, guaranteed_threshold
 from sircplus_calibration.fitting.thresholds import UnreachableTargetError, share_threshold
@@ -34,11 +35,13 @@ def fit_operating_point(
         if exit_confidence is None:
             raise
         raise UnreachableTargetError(f"{error} Or try without --fast-model.") from error
+    usual = fit_usual(stages[-1].variant.recipe, scores[-1].validation, threshold)
     return OperatingPoint(
         precisions=tuple(stage.precision for stage in stages),
         threshold=threshold,
         exit_confidence=exit_confidence,
-        expected=_expected(stages, rows, Rule(threshold, exit_confidence)),
+        usual=usual,
+        expected=_expected(stages, rows, Rule(threshold, exit_confidence), usual),
     )
 
 
@@ -75,11 +78,13 @@ def _threshold(
     return min(threshold, float(scores[-1].validation["confidence"].max()))
 
 
-def _expected(stages: Sequence[ScoredVariant], rows: CalibrationRows, rule: Rule) -> Expected:
+def _expected(
+    stages: Sequence[ScoredVariant], rows: CalibrationRows, rule: Rule, usual: Usual
+) -> Expected:
     columns = [stage.scores.validation for stage in stages]
     decisions = rule.decide(columns)
     accepted, correct = decisions.accepted, rows.correct(decisions.predicted)
-    unfamiliar = reasons(decisions, stages[-1].variant, columns[-1]) == "unfamiliar"
+    unfamiliar = reasons(decisions, stages[-1].variant, usual, columns[-1]) == "unfamiliar"
     return Expected(
         rejection_rate=rate(~accepted),
         unfamiliar_rate=rate(unfamiliar),

@@ -23,7 +23,6 @@ from sircplus_calibration.fitting.score_names import PAPER_SECONDARIES
 from sircplus_calibration.fitting.study import Extracted, Graph, Study, extract
 from sircplus_calibration.fitting.tuning import Tuning
 
-UNFAMILIAR_QUANTILE = 0.95
 _ORDINARY_QUANTILE = 0.25
 
 
@@ -85,13 +84,11 @@ def _stored(
     scores = StoredScores(
         *(_columns(recipe, tables[name]) for name in ("validation", "synthetic", "probes"))
     )
-    usual_penalties = scores.validation["penalty"][rows.correct(scores.validation["predicted"])]
     variant = Variant(
         graph=f"{stem}.onnx",
         statistics={group: f"{stem}.{group}.safetensors" for group in groups},
         scores=f"{stem}.scores.safetensors",
         recipe=recipe,
-        unfamiliar_penalty=float(np.quantile(usual_penalties, UNFAMILIAR_QUANTILE)),
     )
     files = {variant.graph: graph.content, variant.scores: safetensors.numpy.save(scores.pack())}
     files |= {variant.statistics[g]: safetensors.numpy.save(t) for g, t in groups.items()}

@@ -43,44 +43,49 @@ def histograms(outcomes: Outcomes, kinds: Sequence[Kind]) -> bytes:
 
 def planes(outcomes: Outcomes, kinds: Sequence[Kind], recipe: Recipe) -> bytes:
     """A panel for each secondary score. Without any, `knn` shows what the recipe cannot see."""
-    secondaries, columns = recipe.secondaries or (), outcomes.stages[-1]
-    names = [secondary.name for secondary in secondaries] or ["knn"]
-    figure, axes = panels(min(len(names), _PANELS_IN_A_ROW), -(-len(names) // _PANELS_IN_A_ROW))
-    primary, threshold = columns["confidence"] + columns["penalty"], outcomes.point.threshold
-    across = _extent(primary, outcomes.inside, threshold)
-    title = recipe.primary + ("" if recipe.secondaries is None else ", on a log scale")
-    for panel, name in zip(axes, names, strict=False):
-        low, high = _extent(columns[name], outcomes.inside)
-        upward = (low, high + 0.2 * (high - low))
-        for kind in kinds:
-            rows = np.random.default_rng(0).permutation(np.flatnonzero(kind.rows))
-            rows = rows[:_DOTS_OF_EACH_KIND]
-            dots = primary[rows].clip(min=across[0]), columns[name][rows].clip(min=upward[0])
-            panel.plot(*dots, "o", color=kind.colour, ms=3.2, mew=0, alpha=0.6, label=kind.name)
-        _contours(panel, secondaries, name, threshold, across, upward)
-        panel.set(xlim=across, ylim=upward, xlabel=f"S₁: {title}", ylabel=f"S₂: {name}")
-    for panel in axes[len(names) :]:
+    secondaries: Sequence[Secondary | None] = recipe.secondaries or [None]
+    count = len(secondaries)
+    figure, axes = panels(min(count, _PANELS_IN_A_ROW), -(-count // _PANELS_IN_A_ROW))
+    title = recipe.primary + ("" if recipe.secondaries is None else ", log scale")
+    for panel, secondary in zip(axes, secondaries, strict=False):
+        draw_plane(panel, outcomes, kinds, secondary)
+        panel.set_xlabel("S₁, less the other penalties" if count > 1 else f"S₁: {title}")
+    for panel in axes[count:]:
         panel.remove()
     return as_svg(figure)
 
 
-def _contours(
-    panel: Axes,
-    secondaries: Sequence[Secondary],
-    name: str,
-    threshold: float,
-    across: tuple[float, float],
-    upward: tuple[float, float],
+def draw_plane(
+    panel: Axes, outcomes: Outcomes, kinds: Sequence[Kind], secondary: Secondary | None
 ) -> None:
-    """Confidence is S₁ less the penalties, so each contour is the penalty's curve, shifted."""
-    values = np.linspace(*upward, 80)
-    penalty = np.zeros(len(values))
-    for secondary in secondaries:
-        penalty += secondary.penalty(values if secondary.name == name else np.array(secondary.mean))
+    """Each dot lies as far right of the threshold's curve as its confidence is above its threshold.
+
+    So a dot is on the side of its decision, also when it is moved up to the panel's edge.
+    """
+    name = secondary.name if secondary else "knn"
+    penalty = secondary.penalty if secondary else np.zeros_like
+    decisions, threshold = outcomes.decisions, outcomes.point.threshold
+    values = outcomes.stages[-1][name]
+    confidence = threshold + (decisions.confidence - decisions.threshold)
+    across = _extent(confidence + penalty(values), outcomes.inside, threshold)
+    low, high = _extent(values, outcomes.inside)
+    upward = (low, high + 0.2 * (high - low))
+    values = values.clip(min=low)
+    places = (confidence + penalty(values)).clip(min=across[0])
+    judged = decisions.stage == len(outcomes.stages) - 1
+    for kind in kinds:
+        rows = np.random.default_rng(0).permutation(np.flatnonzero(kind.rows & judged))
+        rows = rows[:_DOTS_OF_EACH_KIND]
+        dots = places[rows], values[rows]
+        panel.plot(*dots, "o", color=kind.colour, ms=3.2, mew=0, alpha=0.6, label=kind.name)
+
+    heights = np.linspace(*upward, 200)
     step = (across[1] - across[0]) / _CONTOURS
     levels = threshold + step * np.arange(-2 * _CONTOURS, _CONTOURS + 1)
-    panel.plot(levels + penalty[:, None], values, color="#d5dae0", linewidth=0.7, zorder=1)
-    panel.plot(threshold + penalty, values, color=INK, linewidth=1.6, label="Threshold")
+    curve = penalty(heights)
+    panel.plot(levels + curve[:, None], heights, color="#d5dae0", linewidth=0.7, zorder=1)
+    panel.plot(threshold + curve, heights, color=INK, linewidth=1.6, label="Threshold")
+    panel.set(xlim=across, ylim=upward, ylabel=f"S₂: {name}")
 
 
 def _extent(values: Array, inside: Array, *marks: float) -> tuple[float, float]:

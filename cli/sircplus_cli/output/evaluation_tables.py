@@ -83,7 +83,13 @@ def _sets(evaluation: Evaluation) -> Iterator[Table]:
 
 
 def _classes(evaluation: Evaluation) -> Table:
-    table = _table("Classes rejected most", "  Rejected", "  Recall", "  Answers wrong")
+    table = _table(
+        "Classes rejected most",
+        "  Rejected",
+        "  Recall",
+        "Wrong, of its\n  images answered",
+        "  Wrong, of answers\nthat name it",
+    )
     for figures in evaluation.classes[:_CLASSES]:
         if figures.rejected:
             table.add_row(
@@ -91,6 +97,7 @@ def _classes(evaluation: Evaluation) -> Table:
                 f"{figures.rejected:,} of {figures.images:,}",
                 percent(figures.recall),
                 percent(figures.accepted_error),
+                percent(figures.error_when_said),
             )
     return table
 

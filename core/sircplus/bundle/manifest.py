@@ -65,12 +65,21 @@ class Variant(_Record):
     statistics: dict[str, FileName]
     scores: FileName
     recipe: Recipe
-    unfamiliar_penalty: float
+    unfamiliar_penalty: float | None = None  # format 1 has this for `OperatingPoint.usual`
 
 
 class Stage(_Record):
     model: str
     variants: dict[Precision, Variant]
+
+
+class Usual(_Record):
+    """What a rejection is compared with to find its reason: the medians of the validation images
+    that reach the threshold, and the penalty that few validation images exceed."""
+
+    certainty: float
+    unfamiliarity: float
+    unfamiliarity_limit: float
 
 
 class OperatingPoint(_Record):
@@ -83,6 +92,7 @@ class OperatingPoint(_Record):
     precisions: tuple[Precision, ...]
     threshold: float
     exit_confidence: float | None = None
+    usual: Usual | None = None
     expected: Expected
 
     def mean_time(self, stage_times: list[float]) -> float:

@@ -1,7 +1,7 @@
 """SIRC+: how scores combine into the one confidence that is served (Xia and Bouganis)."""
 
 from collections.abc import Mapping
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
@@ -20,7 +20,11 @@ ScoreName = Annotated[str, AfterValidator(_known)]
 
 
 class Secondary(BaseModel):
-    """One penalty, softplus(−b(S − a)). S is the score `name`, or Σ weight × score over `blend`."""
+    """One penalty, softplus(−b(S − a)). S is the score `name`, or Σ weight × score over `blend`.
+
+    A rejection that is owed to low `familiarity` is `unfamiliar`. One owed to low `agreement`,
+    which is another model's doubt about the predicted class, is `uncertain`.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -30,6 +34,7 @@ class Secondary(BaseModel):
     deviation: float = Field(gt=0)
     a: float
     b: float = Field(gt=0)
+    measures: Literal["familiarity", "agreement"] = "familiarity"
 
     @model_validator(mode="after")
     def _computable(self) -> Self:

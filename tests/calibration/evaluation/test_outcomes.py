@@ -28,3 +28,13 @@ def test_no_mistake_seen_does_not_make_a_risk_of_0_certain(ood, costs, high):
     outcomes = Outcomes(point, [columns], sets, np.where(sets, UNLABELLED, 0))
     risk = outcomes.at_threshold(["other"] if ood else [], costs).risk
     assert (risk.value, risk.low, risk.high) == pytest.approx((0, 0, high))
+
+
+def test_wrong_answers_are_grouped_by_label_and_by_prediction():
+    labels, predicted = np.array([[0, 0, 0, 0, 1, 1], [0, 0, 0, 1, 1, 0]])
+    columns = {"confidence": np.array([1, 1, 1, 1, 1, -1.0]), "predicted": predicted}
+    outcomes = Outcomes(
+        OperatingPoint.model_construct(threshold=0.0), [columns], 0 * labels, labels
+    )
+    found = {c.name: (c.accepted_error, c.said, c.error_when_said) for c in outcomes.by_class("ab")}
+    assert found == {"a": (1 / 4, 3, 0), "b": (0, 2, 1 / 2)}
