@@ -8,7 +8,6 @@ from sircplus.bundle.reading import Bundle
 from sircplus.errors import UsageError
 from sircplus_service.observability.logs import configure_logging
 from sircplus_service.settings import Settings
-from sircplus_service.signals import on_hangup
 from sircplus_service.supervisor import Supervisor
 
 logger = logging.getLogger(__name__)
@@ -17,7 +16,6 @@ logger = logging.getLogger(__name__)
 def serve(settings: Settings) -> None:
     """Serve until SIGTERM or SIGINT, then finish the requests in flight."""
     configure_logging(settings.log_level)
-    on_hangup(lambda: None)
     with _bind(settings.host, settings.port) as listener:
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         url = f"http://{host}:{listener.getsockname()[1]}"

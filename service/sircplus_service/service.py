@@ -1,30 +1,42 @@
 """The parts of one worker process."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from starlette.requests import Request
 
 from sircplus.backends.base import Backend
+from sircplus.process import private_memory
+from sircplus_service import memory
 from sircplus_service.http.bodies import Bodies
 from sircplus_service.inference.health import Health
 from sircplus_service.inference.predictor import Predictor
 from sircplus_service.inference.served_bundle import ServedBundle
 from sircplus_service.observability.metrics import Metrics
 from sircplus_service.observability.review import ReviewFolder
-from sircplus_service.settings import Settings
+from sircplus_service.settings import MEGABYTE, Settings
+
+logger = logging.getLogger(__name__)
 
 
 class Service:
     def __init__(self, settings: Settings, backend: Backend) -> None:
         self.settings = settings
         self.metrics = Metrics()
+        before = private_memory()
         self.bundle = ServedBundle(settings, backend, self.metrics)
-        folder = settings.review_folder
-        self.review = ReviewFolder(folder, settings, self.metrics) if folder else None
-        self.bodies = Bodies(settings)
-        self.predictor = Predictor(settings, self.bundle, self.metrics)
+        memory.release_freed_memory()
+        used, shape = private_memory(), self.bundle.classifier.manifest.preprocessing.shape
+        self.shares = shares = memory.share_out(settings, used, used - before, shape)
+        limits = {"max_decode_mb": shares.decodes, "max_upload_mb": shares.uploads}
+        logger.info("Memory limits", extra={name: n // MEGABYTE for name, n in limits.items()})
+        self.review = None
+        if folder := settings.review_folder:
+            self.review = ReviewFolder(folder, settings, shares.review_backlog, self.metrics)
+        self.bodies = Bodies(settings.max_body_mb, shares.uploads)
+        self.predictor = Predictor(settings, self.bundle, shares.decodes, self.metrics)
         self.health = Health(settings, self.predictor, self.bundle, self.metrics)
 
     @asynccontextmanager

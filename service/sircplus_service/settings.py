@@ -58,11 +58,18 @@ class Settings(BaseSettings):
     max_body_mb: float = _option(200, "MB", "One request's body.", gt=0)
     max_pixels: int = _option(MAX_PIXELS, "N", "In one image.", ge=1)
     max_batch_images: int = _option(128, "N", "In one request.", ge=1)
-    max_queue: int = _option(256, "N", "Images not yet answered.", ge=1)
-    max_decode_mb: float | None = _option(
-        None, "MB", "Memory of decodes in flight. Default: 1536 + 256 a thread.", gt=0
+    max_queue: int = _option(
+        256, "N", "Single images not yet answered, and as many again in batches.", ge=1
     )
-    max_upload_mb: float = _option(2048, "MB", "All bodies in flight.", gt=0)
+    max_memory_mb: float | None = _option(
+        None, "MB", "Of all workers together. Default: the container's limit.", gt=0
+    )
+    max_decode_mb: float | None = _option(
+        None, "MB", "Memory of decodes in flight. Default: a share of that.", gt=0
+    )
+    max_upload_mb: float | None = _option(
+        None, "MB", "Memory of bodies in flight. Default: a share of that.", gt=0
+    )
 
     review_folder: Path | None = _option(
         None, "FOLDER", "Keep a sample of images here. By default none is stored."
@@ -87,8 +94,3 @@ class Settings(BaseSettings):
     @property
     def worker_threads(self) -> int:
         return self.threads or max(1, available_cores() // self.worker_count)
-
-    @property
-    def decode_bytes(self) -> int:
-        """By default, room for one image at the pixel limit and a large photo on each thread."""
-        return int(MEGABYTE * (self.max_decode_mb or 1536 + 256 * self.worker_threads))

@@ -1,6 +1,8 @@
 """One serving process: the application under uvicorn."""
 
+import os
 import socket
+import sys
 import threading
 from functools import partial
 from typing import Any
@@ -10,13 +12,16 @@ import uvicorn
 from sircplus.backends.choice import open_backend
 from sircplus.process import claim_process
 from sircplus_service.app import create_app
-from sircplus_service.http.connection import Connection
+from sircplus_service.http.connection import Connection, OpenConnections
+from sircplus_service.memory import unmap_large_blocks
 from sircplus_service.service import Service
 from sircplus_service.settings import Settings
 from sircplus_service.signals import on_hangup, on_stop
 
 # Longer than a load balancer's usual 60, so that it never reuses a connection as we close it.
 _KEEP_ALIVE_SECONDS = 75
+# For reloads, the review folder, metrics, and clients accepted in one turn of the event loop.
+_SPARE_FILES = 128
 
 
 class Worker:
@@ -24,15 +29,17 @@ class Worker:
 
     def __init__(self, settings: Settings, listener: socket.socket, number: int = 0) -> None:
         claim_process()
+        unmap_large_blocks()
         asked_while_loading = threading.Event()
         on_hangup(asked_while_loading.set)
         backend = open_backend(settings.device, settings.worker_threads, worker=number)
-        service = Service(settings, backend)
+        service = self._service = Service(settings, backend)
         self.reload = service.bundle.request_reload
         on_hangup(self.reload)
         if asked_while_loading.is_set():
             self.reload()
-        connection: Any = partial(Connection, head_timeout=settings.request_timeout)
+        others = OpenConnections(_connection_limit(service.shares.connections))
+        connection: Any = partial(Connection, head_timeout=settings.request_timeout, others=others)
         config = uvicorn.Config(
             create_app(service),
             http=connection,
@@ -52,7 +59,28 @@ class Worker:
     def run(self) -> None:
         """Serve until stopped."""
         self._server.run([self._listener])
+        predictor = self._service.predictor
+        if predictor.decoders.stuck(0) or predictor.batcher.is_busy:
+            os._exit(0)  # a normal exit would unload libraries under the threads that run in them
 
     def stop(self) -> None:
         """From any thread: take no new client, and finish the requests in flight."""
         self._server.should_exit = True
+
+
+def _connection_limit(wanted: int) -> int:
+    """Raises the limit on open files as far as is needed and allowed."""
+    if sys.platform == "win32":
+        return wanted
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    files = wanted + _SPARE_FILES
+    if hard != resource.RLIM_INFINITY:
+        files = min(files, hard)
+    if soft != resource.RLIM_INFINITY and soft < files:
+        try:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (files, hard))
+        except ValueError:  # macOS allows less than its hard limit says
+            files = soft
+    return max(files - _SPARE_FILES, files // 2)

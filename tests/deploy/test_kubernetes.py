@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from sircplus_service.settings import MEGABYTE, Settings
+from sircplus_service.settings import Settings
 from tests.deploy.programs import ROOT, output_of
 
 FOLDER = ROOT / "deploy/kubernetes"
@@ -86,7 +86,7 @@ def test_an_update_waits_for_requests_in_flight(kinds, pod, settings):
 def test_the_limits_hold_what_the_service_may_use(variant, pod, settings):
     limits = pod["containers"][0]["resources"]["limits"]
     megabytes = 1024 * int(limits["memory"].removesuffix("Gi"))
-    assert megabytes > settings.decode_bytes / MEGABYTE + 2 * settings.max_upload_mb + 1024
+    assert megabytes > settings.max_decode_mb + 2 * settings.max_upload_mb + 1024
     assert ("nvidia.com/gpu" in limits) == (settings.device == "cuda") == (variant == "gpu")
 
 

@@ -1,21 +1,25 @@
 """The `sircplus` command with an engine that a test controls through files in $FAULTS.
 
-`hold` keeps inferences waiting, `hold-decode` decodes, and `hold-large` decodes of over 10 MB.
+`hold` keeps inferences waiting, and `hold-large` decodes of over 33 MB.
+`hold-black` keeps inferences of nothing but black images waiting.
 `fail` makes every inference raise, and `poison` those with an all-black image. `batches` gets the
-size of each batch as it starts.
+size of each batch as it starts, and `decoding` that of each decode.
+`workers` gets the number of each worker that starts, and `crash` kills it then.
 """
 
 import os
+import signal
 import time
 from contextlib import contextmanager
 from pathlib import Path
 
 from sircplus.backends.base import Engine
 from sircplus_cli.main import main
-from sircplus_service.inference import health, predictor
+from sircplus_service import worker
+from sircplus_service.inference import decoders, health
 
 FAULTS = Path(os.environ["FAULTS"])
-real_run, real_decode = Engine.run, predictor.decode
+real_run, real_decode = Engine.run, decoders.decode
 
 
 def wait_while(name):
@@ -27,6 +31,8 @@ def run(self, pixels):
     with (FAULTS / "batches").open("a") as record:
         print(len(pixels), file=record)
     wait_while("hold")
+    if not pixels.any():
+        wait_while("hold-black")
     poisoned = (FAULTS / "poison").exists() and any(not image.any() for image in pixels)
     if poisoned or (FAULTS / "fail").exists():
         raise RuntimeError("injected fault")
@@ -37,16 +43,28 @@ def decode(data, preprocessing, *, reserve, **options):
     @contextmanager
     def reserve_and_wait(size):
         with reserve(size):
-            (FAULTS / "decoding").touch()
-            wait_while("hold-decode")
-            if size > 10_000_000:
+            with (FAULTS / "decoding").open("a") as record:
+                print(size, file=record)
+            if size > 33 << 20:
                 wait_while("hold-large")
             yield
 
     return real_decode(data, preprocessing, reserve=reserve_and_wait, **options)
 
 
+def open_backend(device, threads, worker):
+    with (FAULTS / "workers").open("a") as record:
+        print(worker, file=record)
+    if (FAULTS / "crash").exists():
+        signal.raise_signal(signal.SIGKILL)
+    return real_open_backend(device, threads, worker)
+
+
+# Also in a worker's process, which imports this file under another name.
+real_open_backend, worker.open_backend = worker.open_backend, open_backend
+
 if __name__ == "__main__":
-    Engine.run, predictor.decode = run, decode
-    health._STUCK_SECONDS = 0  # leaves the request timeout as the bound
+    Engine.run, decoders.decode = run, decode
+    # This leaves the request timeout as the bound.
+    health._STUCK_BATCH_SECONDS = health._STUCK_DECODE_SECONDS = 0
     main()

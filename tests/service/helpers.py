@@ -27,6 +27,10 @@ def noise(side):
     )
 
 
+def blank(side):
+    return encoded(Image.new("RGB", (side, side), "grey"))
+
+
 def as_base64(content):
     return base64.b64encode(content).decode()
 
@@ -69,7 +73,8 @@ class FaultyServer(Server):
 
     @contextmanager
     def fault(self, name):
-        (self.faults / "batches").write_text("")
+        for record in ("batches", "decoding"):
+            (self.faults / record).write_text("")
         (self.faults / name).touch()
         try:
             yield
@@ -79,6 +84,10 @@ class FaultyServer(Server):
     @property
     def batches(self):
         return [int(size) for size in (self.faults / "batches").read_text().split()]
+
+    @property
+    def decodes(self):
+        return len((self.faults / "decoding").read_text().split())
 
     def occupy(self, image):
         """Under `hold`: a request that has reached the engine."""

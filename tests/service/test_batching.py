@@ -6,12 +6,14 @@ import threading
 from contextlib import closing
 from functools import partial
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
 from sircplus import SelectiveClassifier
 from sircplus.images.decoding import decode
 from sircplus_service.inference.batcher import Batcher, DecodedImage
+from sircplus_service.inference.fair_queue import FairQueue
 from sircplus_service.observability.metrics import Metrics
 
 LANES = 3
@@ -55,6 +57,17 @@ def test_every_wanted_image_gets_its_own_answer_with_no_later_one_to_wake_a_lane
             for path, answer in found:
                 assert answer.confidence == pytest.approx(answers[path].confidence, abs=1e-3)
     assert delivered.empty()
+
+
+def test_singles_and_batches_take_turns_and_so_do_the_batches():
+    waiting = FairQueue()
+    for name, size in (("AAAAA", 5), ("BB", 2), ("w", 1), ("x", 1), ("y", 1), ("z", 1)):
+        order = Mock(size=size)
+        for letter in name:
+            waiting.put(order, letter)
+    taken = [(waiting.peek(), waiting.pop()) for _ in range(11)]
+    assert ["".join(letters) for letters in zip(*taken, strict=True)] == ["wAxByAzBAAA"] * 2
+    assert not waiting
 
 
 def test_one_group_puts_every_lane_to_work(classifier, pixels, accepted, monkeypatch):

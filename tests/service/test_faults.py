@@ -1,14 +1,14 @@
 """Batching, clients that leave, an engine that fails, and shutdown."""
 
+import json
 import signal
 import socket
 
-import psutil
 import pytest
 from PIL import Image
 
 from benchmarks.load import build_request
-from tests.service.helpers import FaultyServer, Wire, assert_error, encoded
+from tests.service.helpers import FaultyServer, Wire, as_base64, assert_error, blank, encoded
 from tests.support.processes import Server, wait_until
 
 
@@ -40,22 +40,30 @@ def test_a_lone_request_runs_at_once_and_concurrent_ones_together(faulty, answer
     assert faulty.batches == [1, 4, 4]
 
 
-def test_small_files_that_arrive_together_do_not_share_a_fate(faulty, image, accepted, answers):
-    blank_page = encoded(Image.new("1", (2000, 2000)))
-    assert len(blank_page) < 4096
-    requests = [build_request("/v1/predict", body) for body in (blank_page, image[:60], image)]
-    wires = [Wire(faulty, b"") for _ in requests]
-    faulty.client.get("/healthz")
-    process = psutil.Process(faulty.process.pid)
+def test_a_small_image_passes_heavy_ones(faulty, image):
     with faulty.fault("hold-large"):
-        process.suspend()  # so that one turn of the event loop finds all three
-        for wire, request in zip(wires, requests, strict=True):
-            wire.socket.sendall(request)
-        process.resume()
-        assert wires[1].answer()[1]["code"] == "bad_image"
-        confidence = wires[2].answer()[1]["confidence"]
-        assert confidence == pytest.approx(answers[accepted].confidence, abs=1e-3)
-    assert wires[0].answer()[0] == 200
+        heavy = [Wire.predicting(faulty, blank(3000)) for _ in range(3)]
+        wait_until(lambda: faulty.decodes and faulty.metric("sircplus_queue_images") == 3)
+        assert faulty.predict(image).status_code == 200
+        assert faulty.metric("sircplus_queue_images") == 3
+    assert [wire.answer()[0] for wire in heavy] == [200] * 3
+
+
+def test_a_single_image_passes_a_batch(faulty, image):
+    def decoded():
+        return faulty.metric("sircplus_stage_seconds_count", stage="decode")
+
+    before = decoded()
+    batch = json.dumps({"images": [as_base64(encoded(Image.new("L", (32, 32))))] * 128}).encode()
+    with faulty.fault("hold-black"):
+        with faulty.fault("hold"):
+            first = faulty.occupy(image)
+            many = Wire(faulty, build_request("/v1/predict/batch", batch))
+            wait_until(lambda: decoded() == before + 129)
+            (single,) = faulty.queue([image])
+        assert (first.answer()[0], single.answer()[0]) == (200, 200)
+        assert faulty.metric("sircplus_queue_images") == 128
+    assert many.answer()[0] == 200
 
 
 def test_the_queued_work_of_a_client_that_left_is_dropped(faulty, image):
@@ -106,6 +114,18 @@ def test_a_hung_engine_times_requests_out_and_turns_health_red(bundle, tmp_path,
             assert_error(server.predict(image), 503, "timeout", "request-timeout")
             wait_until(lambda: health(server) == {503})
         wait_until(lambda: health(server) == {200})
+
+
+def test_stuck_decoders_show_in_health_and_metrics_and_delay_no_stop(bundle, tmp_path, image):
+    with (
+        FaultyServer(bundle, tmp_path, "--request-timeout", 1) as server,
+        server.fault("hold-large"),
+    ):
+        assert_error(server.predict(blank(3000)), 503, "timeout")
+        wait_until(lambda: server.metric("sircplus_decoders_stuck") == 1)
+        assert_error(server.client.get("/healthz"), 503, "engine_down", "decoders")
+        server.process.terminate()
+        assert server.process.wait(20) == 0
 
 
 def test_sigterm_finishes_requests_in_flight(bundle, tmp_path, image):

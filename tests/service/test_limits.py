@@ -2,15 +2,19 @@
 
 import json
 import subprocess
+import sys
 import urllib.error
 import urllib.request
+from contextlib import nullcontext
 
 import pytest
 from PIL import Image
 
 from benchmarks.load import build_request
-from tests.service.helpers import FaultyServer, Wire, as_base64, assert_error, encoded, noise
-from tests.support.processes import Server, wait_until
+from sircplus.bundle.reading import Bundle
+from sircplus.images.decoding import decode
+from tests.service.helpers import FaultyServer, Wire, as_base64, assert_error, blank, encoded, noise
+from tests.support.processes import COMMAND, Server, wait_until
 
 MEGABYTE = 1 << 20
 
@@ -23,10 +27,6 @@ def tight(bundle, tmp_path_factory):
     )
     with FaultyServer(bundle, tmp_path_factory.mktemp("faults"), *limits.split()) as server:
         yield server
-
-
-def blank(side):
-    return encoded(Image.new("RGB", (side, side), "silver"))
 
 
 def test_a_50_megapixel_photo_passes_the_defaults(server):
@@ -83,28 +83,106 @@ def test_images_in_a_batch(tight, image, count):
             assert_error(response, 413, "too_many_images", "max-batch-images")
 
 
-def test_a_full_queue_sheds_load_and_stays_healthy(tight, image):
+def batch_of(count, image):
+    body = json.dumps({"images": [as_base64(image)] * count}).encode()
+    return build_request("/v1/predict/batch", body)
+
+
+def test_a_full_queue_sheds_load_stays_healthy_and_still_has_room_for_a_batch(tight, image):
     with tight.fault("hold"):
-        wires = [tight.occupy(image), *tight.queue([image] * 2)]
-        two = tight.client.post("/v1/predict/batch", files=[("file", image)] * 2)
-        assert_error(two, 503, "overloaded", "max-queue")
-        wires += tight.queue([image])
-        assert_error(tight.predict(image), 503, "overloaded", "max-queue")
-        assert_error(tight.client.post("/v2/models/sircplus/infer"), 503, "overloaded")
+        wires = [tight.occupy(image), *tight.queue([image] * 3)]
+        head_only = Wire(tight, build_request("/v1/predict", image).removesuffix(image))
+        assert head_only.answer()[1]["code"] == "overloaded"
+        wires.append(Wire(tight, batch_of(3, image)))
+        wait_until(lambda: tight.metric("sircplus_queue_images") == 7)
+        for route in ("/v1/predict", "/v1/predict/batch", "/v2/models/sircplus/infer"):
+            assert_error(tight.client.post(route), 503, "overloaded", "max-queue")
         assert tight.metric("sircplus_requests_total", route="/v1/predict", status="503") > 0
         assert tight.client.get("/readyz").status_code == 200
-    assert [wire.answer()[0] for wire in wires] == [200] * 4
+    assert [wire.answer()[0] for wire in wires] == [200] * 5
     assert tight.metric("sircplus_queue_images") == 0
 
 
-def test_memory_of_decodes_in_flight(tight):
-    (tight.faults / "decoding").unlink(missing_ok=True)
-    with tight.fault("hold-decode"):
-        first = Wire.predicting(tight, blank(700))
-        wait_until((tight.faults / "decoding").exists)
-        assert_error(tight.predict(blank(700)), 503, "overloaded", "max-decode-mb")
-    assert first.answer()[0] == 200
-    assert tight.predict(blank(700)).status_code == 200
+def test_batches_that_fill_the_queue_leave_room_for_single_images(tight, image):
+    with tight.fault("hold"):
+        wires = [Wire(tight, batch_of(2, image)) for _ in range(2)]
+        wait_until(lambda: tight.metric("sircplus_queue_images") == 4)
+        assert Wire(tight, batch_of(2, image)).answer()[1]["code"] == "overloaded"
+        wires += tight.queue([image] * 4)
+    assert [wire.answer()[0] for wire in wires] == [200] * 6
+
+
+def test_a_decode_waits_for_memory_and_is_dropped_if_its_client_leaves(bundle, tmp_path, image):
+    sizes, large = [], blank(3000)
+    decode(
+        large,
+        Bundle.open(bundle).manifest.preprocessing,
+        reserve=lambda n: nullcontext(sizes.append(n)),
+    )
+    limit = 1.5 * sizes[0] / MEGABYTE
+    with FaultyServer(bundle, tmp_path, "--threads", 3, "--max-decode-mb", limit) as server:
+        with server.fault("hold-large"):
+            first = Wire.predicting(server, large)
+            wait_until(lambda: server.decodes)
+            leaving, second = (Wire.predicting(server, large) for _ in range(2))
+            wait_until(lambda: server.metric("sircplus_queue_images") == 3)
+            leaving.socket.close()
+            wait_until(lambda: server.metric("sircplus_queue_images") == 2)
+            assert server.predict(image).status_code == 200
+            assert server.decodes == 2
+        assert (first.answer()[0], second.answer()[0], server.decodes) == (200, 200, 3)
+
+
+def test_a_form_or_json_counts_twice(tight, image):
+    padded = image.ljust(700_000, b"\0")
+    assert tight.predict(padded).status_code == 200
+    for body in ({"files": {"file": padded}}, {"json": {"image": as_base64(padded)}}):
+        assert_error(tight.client.post("/v1/predict", **body), 413, "body_too_large", "twice")
+
+
+def test_a_stalled_upload_gives_way_when_its_memory_is_needed(tight, image):
+    large = image.ljust(MEGABYTE, b"\0")
+    stalled = Wire(tight, build_request("/v1/predict", large)[:-10])
+    for _ in range(30):  # turns of the event loop, in which it reads all that was sent
+        tight.client.get("/healthz")
+    assert tight.predict(image).status_code == 200
+    wait_until(lambda: tight.predict(large).status_code == 200)
+    status, body = stalled.answer()
+    assert (status, body["code"]) == (408, "upload_timeout")
+    assert "stalled" in body["error"]
+
+
+def test_large_uploads_leave_room_for_small_ones(tight, image):
+    with tight.fault("hold"):
+        wires = [tight.occupy(image.ljust(MEGABYTE, b"\0"))]
+        assert_error(tight.predict(image.ljust(MEGABYTE // 2, b"\0")), 503, "overloaded")
+        wires += tight.queue([image.ljust(5 * MEGABYTE // 16, b"\0"), image])
+    assert [wire.answer()[0] for wire in wires] == [200] * 3
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs ulimit")
+def test_idle_connections_cannot_use_up_the_open_files(bundle, image):
+    command = ["sh", "-c", 'ulimit -n 200 && exec "$@"', "sh", *COMMAND]
+    with Server(bundle, "--reload-interval", 0.01, command=command) as server:
+        idle = [Wire(server, b"POST /v1/predict"[: number % 9]) for number in range(300)]
+        assert Wire.predicting(server, image).answer()[0] == 200
+        assert Wire(server, build_request("/healthz")).answer()[0] == 200
+        assert {line["level"] for line in server.log} == {"INFO"}
+        for wire in idle:
+            wire.socket.close()
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        build_request("/healthz", None, dict.fromkeys(map(str, range(201)), "")),
+        build_request("/healthz") * 100,
+    ],
+    ids=["headers", "pipelined requests"],
+)
+def test_too_many_small_parts_are_cut_off(tight, content):
+    with Wire(tight, content).socket as connection:
+        assert connection.recv(12) == b"HTTP/1.1 400"
 
 
 def test_memory_of_uploads_in_flight(tight):

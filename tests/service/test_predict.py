@@ -7,10 +7,7 @@ import subprocess
 from collections import Counter
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from sircplus_service.http import uploads
 from tests.service.helpers import as_base64, assert_error, noise
 
 
@@ -50,13 +47,6 @@ def test_every_form_of_upload_gives_one_answer(server, side):
     for form in forms:
         answer = server.client.post("/v1/predict", **form).json()
         assert answer.get("confidence") == pytest.approx(expected), answer
-
-
-@given(content=st.binary(max_size=100), size=st.integers(1, 20))
-def test_base64_may_be_sliced_anywhere(content, size):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(uploads, "_SLICE", size)
-        assert uploads.from_base64(base64.encodebytes(content).decode()) == content
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,15 @@
 """The review folder."""
 
+import errno
 import json
+import os
 import shutil
+from pathlib import Path
 
 from sircplus_calibration.data.datasets import read_dataset, read_named_sets
+from sircplus_service.observability.metrics import Metrics
+from sircplus_service.observability.review import ReviewFolder
+from sircplus_service.settings import Settings
 from tests.service.helpers import noise
 from tests.support.processes import Server, wait_until
 
@@ -48,6 +54,35 @@ def test_images_are_kept_with_their_answers_as_a_data_set(bundle, tmp_path, answ
         (review / "accepted" / label).mkdir()
         shutil.move(path, review / "accepted" / label)
     assert read_dataset(review / "accepted").labels == ["3", "7"]
+
+
+def test_a_full_disk_leaves_no_partial_file_and_stops_no_start(
+    bundle, tmp_path, monkeypatch, answers, rejected
+):
+    def full(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    def half_written(path, content):
+        with path.open("wb") as file:
+            file.write(content if path.suffix == ".json" else content[:10])
+        if path.suffix != ".json":
+            full()
+
+    def store():
+        metrics = Metrics()
+        review = ReviewFolder(tmp_path, Settings(bundle=bundle, review_rejected=1), 10**6, metrics)
+        review.offer(rejected.read_bytes(), answers[rejected])
+        review.close()
+        return metrics.render().decode()
+
+    assert '{result="stored"} 1' in store()
+    kept = sorted((tmp_path / "rejected").iterdir())
+    for owner, name, fault in ((Path, "write_bytes", half_written), (os, "open", full)):
+        with monkeypatch.context() as patch:
+            patch.setattr(owner, name, fault)
+            assert '{result="failed"} 1' in store()
+        assert sorted((tmp_path / "rejected").iterdir()) == kept
+        assert int((tmp_path / ".size").read_text()) == sum(path.stat().st_size for path in kept)
 
 
 def test_the_cap_holds_and_a_broken_folder_fails_no_request(bundle, tmp_path, accepted, rejected):

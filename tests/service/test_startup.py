@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import socket
 import sys
 from pathlib import Path
@@ -13,7 +14,7 @@ from sircplus_cli.commands.serve import parameters
 from sircplus_cli.main import app
 from sircplus_service import server as service_server
 from sircplus_service.settings import Settings
-from tests.support.processes import Server, sircplus
+from tests.support.processes import Server, sircplus, wait_until
 
 NO_CUDA = pytest.mark.skipif("config.getoption('--gpu')", reason="CUDA works here")
 
@@ -33,6 +34,7 @@ VALUES = {
     "max_pixels": "100",
     "max_batch_images": "2",
     "max_queue": "7",
+    "max_memory_mb": "900",
     "max_decode_mb": "64",
     "max_upload_mb": "8",
     "request_timeout": "2.5",
@@ -94,6 +96,17 @@ def test_a_port_in_use(bundle):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         assert f"Port {port} is in use" in refusal(bundle, "--port", port)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_sighup_during_start_up_does_no_harm(bundle, image):
+    starting = Server(bundle)
+    maps = Path(f"/proc/{starting.process.pid}/maps")
+    wait_until(lambda: "numpy" in maps.read_text(), interval=0.005)
+    assert not starting.log
+    starting.process.send_signal(signal.SIGHUP)
+    with starting as server:
+        assert server.predict(image).status_code == 200
 
 
 def test_a_damaged_bundle_is_reported_once_for_all_workers(bundle, tmp_path):

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from benchmarks.load import build_request
-from tests.service.helpers import Wire
+from tests.service.helpers import FaultyServer, Wire
 from tests.support.processes import Server, wait_until
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="a listener each needs Linux")
@@ -80,6 +80,18 @@ def test_the_others_serve_until_a_dead_worker_can_be_replaced(bundle, tmp_path, 
             worker.kill()
         assert server.process.wait(60) != 0
         assert "A worker could not start" in server.log_text
+
+
+def test_a_replacement_keeps_its_number_and_is_not_rushed_if_it_crashes(bundle, tmp_path, image):
+    with FaultyServer(bundle, tmp_path, "--workers", 2) as server:
+        wait_for_both(server, loads=2)
+        with server.fault("crash"):
+            kill(workers(server)[1])
+            wait_until(lambda: "The next try is in 5 seconds" in server.log_text)
+        (died,) = (line["worker"] for line in server.log if line["message"] == "A worker died")
+        first, second, replacement, *_ = map(int, (tmp_path / "workers").read_text().split())
+        assert ({first, second}, replacement) == ({0, 1}, died)
+        assert statuses(server, image) == {200}
 
 
 def test_workers_end_with_a_killed_supervisor(bundle, tmp_path):

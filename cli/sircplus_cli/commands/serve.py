@@ -14,6 +14,9 @@ _PANELS = {"max": "Limits (for each worker)", "review": "Review folder"}
 
 def parameters() -> list[Any]:
     """One for each of the service's settings, which take too long to import for every command."""
+    from sircplus_service.signals import on_hangup
+
+    on_hangup(lambda: None)  # before the slow imports; the bundle is yet to be read anyway
     from sircplus_service.settings import Settings
 
     def declared() -> None: ...

@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
-from pydantic import BaseModel, NonNegativeInt
+from pydantic import BaseModel, Field, NonNegativeInt
 
 from sircplus.errors import UsageError
 from sircplus.prediction import Prediction
-from sircplus_service.http.uploads import from_base64, parse_json
+from sircplus_service.http.json_images import LONGEST_TEXT, JsonImages
+from sircplus_service.http.slices import copy_of
 from sircplus_service.inference.order import Upload
 
 HEADER_LENGTH = "Inference-Header-Content-Length"
@@ -61,7 +62,7 @@ class RequestedOutput(BaseModel):
 
 
 class InferenceRequest(BaseModel):
-    id: str | None = None
+    id: str | None = Field(None, max_length=LONGEST_TEXT)
     parameters: TensorParameters | None = None
     inputs: list[InputTensor]
     outputs: list[RequestedOutput] | None = None
@@ -82,7 +83,7 @@ def request_schema() -> dict[str, Any]:
 
 def parse_request(
     body: bytes, header_length: str | None, limit: int
-) -> tuple[InferenceRequest, memoryview]:
+) -> tuple[JsonImages[InferenceRequest], memoryview]:
     """The JSON part, checked, and the binary part that follows it."""
     length = len(body)
     if header_length is not None:
@@ -91,23 +92,24 @@ def parse_request(
         ):
             raise UsageError(f"{HEADER_LENGTH} must be the length of the body's JSON part.")
         length = int(header_length)
-    request = parse_json(InferenceRequest, body[:length], limit)
+    parsed = JsonImages(InferenceRequest, body, limit, end=length)
+    request = parsed.message
     if [(given.name, given.datatype) for given in request.inputs] != [(INPUT_NAME, "BYTES")]:
         raise UsageError(f"The model takes one input: `{INPUT_NAME}`, of BYTES, with image files.")
     if any(output.name not in OUTPUTS for output in request.outputs or ()):
         raise UsageError(f"Unknown output. The outputs are: {', '.join(OUTPUTS)}.")
     if request.inputs[0].shape[1:] not in ([], [1]) or len(request.outputs or ()) > len(OUTPUTS):
         raise UsageError("The input's shape must be [N] or [N, 1], and each output is named once.")
-    return request, memoryview(body)[length:]
+    return parsed, memoryview(body)[length:]
 
 
 def image_count(request: InferenceRequest) -> int:
     return math.prod(request.inputs[0].shape)
 
 
-def read_images(request: InferenceRequest, binary: memoryview) -> list[Upload]:
+def read_images(parsed: JsonImages[InferenceRequest], binary: memoryview) -> list[Upload]:
     """Binary elements are the files themselves. JSON can only carry them as base64."""
-    tensor, count = request.inputs[0], image_count(request)
+    tensor, count = parsed.message.inputs[0], image_count(parsed.message)
     elements: Iterator[Upload]
     if tensor.parameters and tensor.parameters.binary_data_size is not None:
         if tensor.parameters.binary_data_size != len(binary):
@@ -115,7 +117,7 @@ def read_images(request: InferenceRequest, binary: memoryview) -> list[Upload]:
         elements = _split(binary)
     else:
         rows = ([row] if isinstance(row, str) else row for row in tensor.data or ())
-        elements = (from_base64(text) for row in rows for text in row)
+        elements = (parsed.image(text) for row in rows for text in row)
     images = list(islice(elements, count + 1))
     if not images or len(images) != count:
         raise UsageError(f"The shape {tensor.shape} must match the number of images, at least one.")
@@ -149,7 +151,7 @@ def _split(binary: memoryview) -> Iterator[bytes]:
         end = start + int.from_bytes(binary[end:start], "little")
         if end > len(binary):
             raise UsageError("A BYTES element runs past the end of the body.")
-        yield bytes(binary[start:end])
+        yield copy_of(binary[start:end])
 
 
 def _pack(datatype: str, values: list[Any]) -> bytes:

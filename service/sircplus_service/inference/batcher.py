@@ -4,7 +4,6 @@ import logging
 import math
 import threading
 import time
-from collections import deque
 from collections.abc import Callable
 from contextlib import nullcontext
 from typing import NamedTuple, TypeVar
@@ -15,12 +14,15 @@ from sircplus.arrays import Array
 from sircplus.backends.base import Backend, Demand
 from sircplus.classifier import Outcome
 from sircplus.errors import InferenceError
+from sircplus_service.inference.fair_queue import FairQueue
 from sircplus_service.inference.order import Order
 from sircplus_service.observability.metrics import Metrics
 
 logger = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
+
+_SINGLES_SECONDS = 10
 
 
 class DecodedImage(NamedTuple):
@@ -37,12 +39,13 @@ class Batcher:
         self._backend = backend
         self._metrics = metrics
         self._admitted = admitted
-        self._waiting: deque[DecodedImage] = deque()
+        self._waiting: FairQueue[DecodedImage] = FairQueue()
         self._changed = threading.Condition()
         self._busy_since: dict[int, float] = {}
         self._exclusive = False
         self._closed = False
         self._seconds_per_image = math.inf
+        self._last_single_at = -math.inf
         self.failures_in_a_row = 0
         self._lanes = [
             threading.Thread(target=self._run_lane, args=(lane,), name=f"lane-{lane}", daemon=True)
@@ -51,9 +54,15 @@ class Batcher:
         for thread in self._lanes:
             thread.start()
 
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._busy_since)
+
     def submit(self, image: DecodedImage) -> None:
         with self._changed:
-            self._waiting.append(image)
+            self._waiting.put(image.order, image)
+            if image.order.size == 1:
+                self._last_single_at = image.queued_at
             self._changed.notify()
 
     def attempt(self, inference: Callable[[], Result]) -> Result | None:
@@ -76,8 +85,6 @@ class Batcher:
         with self._changed:
             self._closed = True
             self._changed.notify_all()
-        for thread in self._lanes:
-            thread.join(timeout=5)
 
     def _run_lane(self, lane: int) -> None:
         while self._run_next(lane):
@@ -88,8 +95,7 @@ class Batcher:
             self._changed.wait_for(lambda: self._closed or (self._waiting and not self._exclusive))
             if self._closed:
                 return False
-            counts = len(self._waiting), self._admitted(), len(self._busy_since)
-            turn = self._backend.turn(Demand(*counts, self._seconds_per_image))
+            turn = self._backend.turn(self._demand())
             if not (batch := self._take(turn.images)):
                 return True
             self._exclusive = turn.exclusive
@@ -108,12 +114,18 @@ class Batcher:
             image.order.deliver(image.place, outcome)
         return True
 
+    def _demand(self) -> Demand:
+        """While single images come, a batch counts as one, so that the lanes' turns stay short."""
+        singles_come = time.perf_counter() < self._last_single_at + _SINGLES_SECONDS
+        waiting = self._waiting.requests if singles_come else len(self._waiting)
+        return Demand(waiting, self._admitted(), len(self._busy_since), self._seconds_per_image)
+
     def _take(self, size: int) -> list[DecodedImage]:
         batch: list[DecodedImage] = []
         while self._waiting and len(batch) < size:
-            if batch and self._waiting[0].order.classifier is not batch[0].order.classifier:
+            if batch and self._waiting.peek().order.classifier is not batch[0].order.classifier:
                 break
-            if (image := self._waiting.popleft()).order.is_wanted:
+            if (image := self._waiting.pop()).order.is_wanted:
                 batch.append(image)
         return batch
 

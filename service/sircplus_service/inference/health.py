@@ -9,7 +9,7 @@ from sircplus_service.observability.metrics import Metrics
 from sircplus_service.settings import Settings
 
 _FAILURES_TO_BE_DOWN = 3
-_STUCK_SECONDS = 120
+_STUCK_BATCH_SECONDS, _STUCK_DECODE_SECONDS = 120, 30
 _RECHECK_SECONDS = 2
 
 
@@ -17,15 +17,16 @@ class Health:
     def __init__(
         self, settings: Settings, predictor: Predictor, bundle: ServedBundle, metrics: Metrics
     ) -> None:
-        self._stuck_seconds = max(_STUCK_SECONDS, settings.request_timeout)
-        self._batcher = predictor.batcher
+        self._batch_seconds = max(_STUCK_BATCH_SECONDS, settings.request_timeout)
+        self._decode_seconds = max(_STUCK_DECODE_SECONDS, settings.request_timeout)
+        self._batcher, self._decoders = predictor.batcher, predictor.decoders
         self._bundle = bundle
         self._metrics = metrics
 
     def check(self) -> None:
-        """Raise while the engine keeps failing or is stuck."""
-        if self._is_down():
-            raise EngineDownError("The engine cannot run. The service's log has the cause.")
+        """Raise while the engine keeps failing, or it or the decoders are stuck."""
+        if problem := self._problem():
+            raise EngineDownError(problem)
 
     async def watch(self) -> None:
         """Tries a failing engine on the probes: traffic stops coming once readiness is red."""
@@ -35,8 +36,13 @@ class Health:
                 await asyncio.to_thread(
                     self._batcher.attempt, self._bundle.classifier.replay_probes
                 )
-            self._metrics.engine_down.set(self._is_down())
+            self._metrics.engine_down.set(self._problem() is not None)
+            self._metrics.decoders_stuck.set(self._decoders.stuck(self._decode_seconds))
 
-    def _is_down(self) -> bool:
+    def _problem(self) -> str | None:
         failing = self._batcher.failures_in_a_row >= _FAILURES_TO_BE_DOWN
-        return failing or self._batcher.is_stuck(self._stuck_seconds)
+        if failing or self._batcher.is_stuck(self._batch_seconds):
+            return "The engine cannot run. The service's log has the cause."
+        if self._decoders.are_blocked(self._decode_seconds):
+            return f"The decoders have been stuck for over {self._decode_seconds:g} seconds."
+        return None

@@ -19,6 +19,9 @@ class Order:
         self.classifier = classifier
         self.size = len(uploads)
         self.outcomes: asyncio.Future[list[Outcome]] = asyncio.get_running_loop().create_future()
+        # Emptied at the end, so that a queue in which the order still stands holds no file.
+        files = self.files = {n: file for n, file in enumerate(uploads) if isinstance(file, bytes)}
+        self.outcomes.add_done_callback(lambda _: files.clear())
         self._delivered: dict[int, Outcome] = {}
         self._lock = threading.Lock()
 
@@ -26,13 +29,13 @@ class Order:
     def is_wanted(self) -> bool:
         return not self.outcomes.done()
 
-    def deliver(self, index: int, outcome: Outcome) -> None:
+    def deliver(self, place: int, outcome: Outcome) -> None:
         """From any thread. Only the last image wakes the event loop."""
         with self._lock, suppress(RuntimeError):  # the loop has closed
-            self._delivered[index] = outcome
+            self._delivered[place] = outcome
             if len(self._delivered) == self.size:
                 self.outcomes.get_loop().call_soon_threadsafe(self._finish)
 
     def _finish(self) -> None:
         if self.is_wanted:
-            self.outcomes.set_result([self._delivered[index] for index in range(self.size)])
+            self.outcomes.set_result([self._delivered[place] for place in range(self.size)])

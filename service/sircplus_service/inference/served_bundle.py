@@ -9,6 +9,7 @@ from sircplus.bundle.manifest import MANIFEST_FILE
 from sircplus.bundle.reading import Bundle
 from sircplus.classifier import SelectiveClassifier
 from sircplus.errors import SircplusError
+from sircplus_service.memory import release_freed_memory
 from sircplus_service.observability.metrics import Metrics
 from sircplus_service.settings import Settings
 
@@ -67,6 +68,7 @@ class ServedBundle:
             self._serve(classifier)
             self._metrics.reload_failed.set(0)
             self._metrics.reloads.labels("success").inc()
+        await asyncio.to_thread(release_freed_memory)
 
     def _load(self) -> SelectiveClassifier:
         bundle = Bundle.open(self._settings.bundle)

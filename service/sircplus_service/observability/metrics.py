@@ -58,9 +58,14 @@ class Metrics:
         self.queue = self._gauge(
             "queue_images", "Images admitted and not yet answered.", summed=True
         )
-        self.queue_capacity = self._gauge("queue_capacity", "The limit on those.", summed=True)
+        self.queue_capacity = self._gauge(
+            "queue_capacity", "The limit on those, for singles and for batches.", summed=True
+        )
         self.reload_failed = self._gauge("reload_failed", "1 while the last reload has failed.")
         self.engine_down = self._gauge("engine_down", "1 while the engine cannot run.")
+        self.decoders_stuck = self._gauge(
+            "decoders_stuck", "Threads that have spent too long on one image.", summed=True
+        )
         self._gpu_missing = self._gauge("gpu_missing", "1 if there is a GPU that cannot be used.")
         self._threshold = self._gauge("threshold", "The confidence from which images are accepted.")
         self._expected = {

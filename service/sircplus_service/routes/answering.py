@@ -11,23 +11,23 @@ from sircplus.classifier import Outcome
 from sircplus.errors import SircplusError
 from sircplus.images.decoding import format_of
 from sircplus_service.errors import DisconnectedError, RequestTimeoutError, UploadTimeoutError
+from sircplus_service.http.slices import INLINE_BYTES
 from sircplus_service.inference.order import Upload
 from sircplus_service.service import Service, service_of
 
 Unpack = Callable[[bytes], Sequence[Upload]]
 
-# Up to this size, unpacking a body on the event loop takes about a millisecond.
-_INLINE_BYTES = 256 * 1024
 
-
-async def answer(request: Request, unpack: Unpack, *, partial: bool) -> list[Outcome]:
+async def answer(
+    request: Request, unpack: Unpack, *, fewest: tuple[int, ...], partial: bool
+) -> list[Outcome]:
     """An outcome for each image that `unpack` finds in the body.
 
-    Unless `partial`, one image's error is raised as the whole request's, and nothing is counted as
-    a decision.
+    `fewest` has 1 if the route is for single images, and 2 if it is for batches. Unless `partial`,
+    one image's error is raised as the whole request's, and nothing is counted as a decision.
     """
     service = service_of(request)
-    service.predictor.check_room()  # before the body is read, so that shedding load is cheap
+    service.predictor.check_room(*fewest)  # before the body is read, to shed load cheaply
     started, uploads, seconds = time.perf_counter(), None, service.settings.request_timeout
     try:
         with ExitStack() as held:
@@ -51,7 +51,7 @@ async def answer(request: Request, unpack: Unpack, *, partial: bool) -> list[Out
 
 
 async def _unpacked(unpack: Unpack, body: bytes) -> Sequence[Upload]:
-    if len(body) <= _INLINE_BYTES or format_of(body):  # a bare image needs no unpacking
+    if len(body) <= INLINE_BYTES or format_of(body):  # a bare image needs no unpacking
         return unpack(body)
     return await asyncio.to_thread(unpack, body)
 

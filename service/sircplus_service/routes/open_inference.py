@@ -95,11 +95,12 @@ async def infer(request: Request, name: str) -> Response:
     def unpack(body: bytes) -> list[Upload]:
         nonlocal message
         length = request.headers.get(messages.HEADER_LENGTH)
-        message, binary = messages.parse_request(body, length, predictor.max_images)
+        parsed, binary = messages.parse_request(body, length, predictor.max_images)
+        message = parsed.message
         predictor.check_count(messages.image_count(message))
-        return messages.read_images(message, binary)
+        return messages.read_images(parsed, binary)
 
-    outcomes = await answer(request, unpack, partial=False)
+    outcomes = await answer(request, unpack, fewest=(1, 2), partial=False)
     answers = [outcome for outcome in outcomes if isinstance(outcome, Prediction)]
     head = {
         "model_name": MODEL_NAME,

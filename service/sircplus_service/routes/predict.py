@@ -137,4 +137,4 @@ async def model(request: Request) -> ModelDescription:
 async def _answer(request: Request, *, batch: bool) -> list[Outcome]:
     limit = service_of(request).predictor.max_images
     unpack = partial(unpack_images, request.headers, batch=batch, limit=limit)
-    return await answer(request, unpack, partial=batch)
+    return await answer(request, unpack, fewest=(2 if batch else 1,), partial=batch)

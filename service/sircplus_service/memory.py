@@ -1,0 +1,67 @@
+"""Sharing a worker's memory out among its limits, and giving it back to the system."""
+
+import ctypes
+import logging
+import math
+import platform
+from typing import NamedTuple
+
+from sircplus.process import available_memory
+from sircplus_service.settings import MEGABYTE, Settings
+
+logger = logging.getLogger(__name__)
+
+_USABLE = 0.95  # the rest is for libraries' code and the kernel's buffers
+_LANE_BYTES = 48 * MEGABYTE  # a batch's activations
+_CONNECTION_BYTES = 64 * 1024
+_LEAST_SPARE = 256 * MEGABYTE
+
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+class Shares(NamedTuple):
+    """In bytes, except for the number of `connections`."""
+
+    decodes: int
+    uploads: int
+    review_backlog: int
+    connections: int
+
+
+def share_out(settings: Settings, used: int, bundle: int, shape: tuple[int, ...]) -> Shares:
+    """For a worker that has `used` so many bytes, `bundle` of them for a model of this `shape`."""
+    limit = MEGABYTE * settings.max_memory_mb if settings.max_memory_mb else available_memory()
+    reload = 1.5 * bundle
+    queue = 2 * settings.max_queue * math.prod(shape)  # of single images, and of batches
+    working = used + reload + queue + _LANE_BYTES * settings.worker_threads
+    spare = _USABLE * limit / settings.worker_count - working
+    if spare < _LEAST_SPARE:
+        logger.warning(
+            "The memory limit of %d MB may be passed: give the service %d MB, or fewer workers.",
+            limit / MEGABYTE,
+            (working + _LEAST_SPARE) * settings.worker_count / _USABLE / MEGABYTE,
+        )
+    sixteenth = max(spare, _LEAST_SPARE) / 16 / MEGABYTE
+    # On a large machine: one image at the pixel limit, and a large photo on each thread.
+    decodes = settings.max_decode_mb or min(9 * sixteenth, 3072 + 256 * settings.worker_threads)
+    uploads = settings.max_upload_mb or min(5 * sixteenth, 2048)
+    return Shares(
+        decodes=int(MEGABYTE * decodes),
+        uploads=int(MEGABYTE * uploads),
+        review_backlog=int(MEGABYTE * min(sixteenth, 256)),
+        connections=max(1024, int(MEGABYTE * sixteenth / _CONNECTION_BYTES)),
+    )
+
+
+def unmap_large_blocks() -> None:
+    """Left alone, glibc learns to keep freed blocks of up to 32 MB, for each thread apart."""
+    if _GLIBC:
+        _GLIBC.mallopt(_M_MMAP_THRESHOLD, 8 * MEGABYTE)  # above a batch of pixels
+        _GLIBC.mallopt(_M_TRIM_THRESHOLD, 16 * MEGABYTE)
+
+
+def release_freed_memory() -> None:
+    """After work that freed many small blocks. It takes milliseconds."""
+    if _GLIBC:
+        _GLIBC.malloc_trim(0)
