@@ -123,6 +123,7 @@ def test_a_note_of_several_lines_is_one_cell(listed):
         ("type", ["Training", "Validation", "Testing", "Training"]),
         ("set", ["train2017", "test2017", "", "train2017"]),
         ("whatever", ["TRAIN", "dev", "holdout", "train"]),
+        ("group", ["train", "val", "excluded", "train"]),
         (None, ["train", "valid", "test", "train"]),
         ("is_valid,is_test", ["False,0", "True,0", "False,1", "False,0"]),
     ],

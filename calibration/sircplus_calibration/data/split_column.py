@@ -78,9 +78,10 @@ def check_hides_no_training(path: Path, heading: str, cells: Collection[str]) ->
 
 
 def _named_splits(cells: Mapping[int, str]) -> Splits | None:
-    """Of a column that holds nothing but the names of sets, under any heading."""
+    """Of a column that names several sets, or holds nothing but their names."""
     named = {cell: split_named(cell) for cell in set(cells.values())}
-    if not all(split for cell, split in named.items() if cell):
+    several = len(set(named.values()) - {None}) > 1
+    if not (several or all(split for cell, split in named.items() if cell)):
         return None
     return {line: named[cell] for line, cell in cells.items()}
 
@@ -89,4 +90,4 @@ def _flagged_split(heading: str, cells: Mapping[int, str]) -> Split | None:
     """The set that a column of true and false marks, under a heading such as `is_valid`."""
     if not all(cell.casefold() in _FLAGS for cell in set(cells.values())):
         return None
-    return split_named(re.sub(r"(?i)^(is|in|for)[\s_-]?", "", heading))
+    return split_named(re.sub(r"(?i)^(is|(used[\s_-]?)?(in|for))[\s_-]?", "", heading))

@@ -58,7 +58,11 @@ class Search:
             share = min(1, count / len(self.sample))
             leads = {setup: self._lead(setup, current, count) for setup in running}
             bar = _CLEAR if share == 1 else _CLEAR * share - 0.5
-            running = [s for s, (gain, z, _) in leads.items() if gain >= _LEAST_GAIN and z >= bar]
+            running = [
+                setup
+                for setup, (gain, errors, _) in leads.items()
+                if gain >= _LEAST_GAIN and (errors >= bar or self._nearer(setup, current))
+            ]
             running = sorted(running, key=leads.__getitem__, reverse=True)[:_FINALISTS]
             if share == 1:
                 return next((candidates[setup] for setup in running if leads[setup][2] > 0), None)
@@ -77,10 +81,13 @@ class Search:
     def _trained_size(self, current: Declared, sizes: Candidates) -> Declared | None:
         """Batch norms tell it from a few images, where accuracy would need thousands."""
         nearest = min(sizes, key=self.sample.mismatch, default=None)
-        if nearest is None:
-            return None
-        bar = _CLEARLY_NEARER * self.sample.mismatch(self._setup(current))
-        return sizes[nearest] if self.sample.mismatch(nearest) < bar < np.inf else None
+        return sizes[nearest] if nearest and self._nearer(nearest, self._setup(current)) else None
+
+    def _nearer(self, setup: Setup, current: Setup) -> bool:
+        """Whether the batch norms clearly saw this setup in training, and not the current one."""
+        return (
+            self.sample.mismatch(setup) < _CLEARLY_NEARER * self.sample.mismatch(current) < np.inf
+        )
 
     def _sizes(self, current: Declared, assumed: Declared) -> Candidates:
         """Every smaller one, since they are cheap, and larger ones for as long as they help."""
