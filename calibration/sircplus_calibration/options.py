@@ -170,7 +170,7 @@ class CalibrateOptions(ExtractionOptions, ScoreOptions, InputOptions, TargetOpti
 
     recipe: Annotated[
         Literal["tuned", "paper"],
-        _scores("tuned fits SIRC+ to this model where that beats the paper."),
+        _scores("tuned is our choice of scores for SIRC+; paper is its authors'."),
     ] = "tuned"
     score: Annotated[
         str | None, _scores("Serve this instead: msp, vim, entropy+knn, …", "NAME")

@@ -13,7 +13,7 @@ from sircplus.scores import SCORES
 from sircplus_calibration import retarget
 from sircplus_calibration.execution.extraction import pixel_digest
 from sircplus_calibration.fitting import faster_variant
-from sircplus_calibration.fitting.score_names import LEARNED_BY
+from sircplus_calibration.fitting.score_names import LEARNED_BY, RETIRED
 
 
 def judge(bundle, folder):
@@ -45,7 +45,7 @@ def derived(source, target, change, step=1):
 def test_recall_holds_on_new_images(calibrate_digits, digits, train, recipe):
     # With k = 1, a row that met itself in the bank would ruin the threshold.
     bundle = calibrate_digits(train=train and digits / train, recipe=recipe, neighbours=1)
-    assert 0.92 <= recall(bundle, digits) <= 0.98
+    assert 0.91 <= recall(bundle, digits) <= 0.99  # three standard errors, with 600 images a set
     assert not judge(bundle, digits / "samples")[0][-6:].any(), "the non-digits"
     if train == "val":
         assert "600 image(s) are in both" in warnings_of(bundle)
@@ -65,7 +65,7 @@ def test_the_bank_is_bounded(calibrate_digits):
 
 
 def test_every_score_can_be_served(calibrate_digits, digits):
-    for name in [*sorted(SCORES.keys() - LEARNED_BY.keys()), "gen+vim+nci"]:
+    for name in [*sorted(SCORES.keys() - {*LEARNED_BY, *RETIRED}), "gen+vim+nci"]:
         bundle = calibrate_digits(score=name)
         accepted, right, answers = judge(bundle, digits / "test")
         assert list(answers[0].scores) == name.split("+")

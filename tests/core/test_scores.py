@@ -108,7 +108,6 @@ def test_outlier_scores_are_cosines_to_the_examples(fitted):
     cosines = cosine_similarity(batch.embedding, examples.embedding)
     close(examples["known_outliers"], -1)
     close(batch["known_outliers"], -cosines.max(axis=1))
-    close(batch["synthetic_outliers"], -cosines.mean(axis=1))
 
 
 def test_the_embedding_is_centred_and_damps_the_strongest_axis(fitted):

@@ -2,7 +2,7 @@ import numpy as np
 
 from sircplus.backends.cpu import CpuBackend
 from sircplus.scores import Batch, Parameters
-from sircplus_calibration.fitting.statistics import Examples, StatisticsFit
+from sircplus_calibration.fitting.statistics import StatisticsFit
 from sircplus_calibration.fitting.sums import TrainingSums
 
 
@@ -14,9 +14,8 @@ class Fitted:
         sums = TrainingSums(*self.weight.shape)
         sums.add(np.arange(len(features)), self.logits(features), np.float32(features), labels)
         self.outliers = np.random.default_rng(0).random((6, self.weight.shape[1]), np.float32)
-        examples = Examples(np.split(self.outliers, 2), self.outliers)
         self.fit = StatisticsFit(
-            sums.finish(), {"weight": self.weight, "bias": self.bias}, examples
+            sums.finish(), {"weight": self.weight, "bias": self.bias}, self.outliers
         )
         self.statistics = self.fit.statistics
 

@@ -9,7 +9,7 @@ from sircplus.scores import SCORES, Parameters
 from sircplus.scores.recipe import ScoreTable
 from sircplus.statistics import Statistics
 from sircplus_calibration.fitting.recipes import fit_combination
-from sircplus_calibration.fitting.score_names import PAPER_COMBINATIONS, PAPER_SECONDARIES
+from sircplus_calibration.fitting.score_names import PAPER_COMBINATIONS, PAPER_SECONDARIES, RETIRED
 from sircplus_calibration.fitting.scoring import Scorer
 
 
@@ -49,8 +49,10 @@ class Comparison:
         try:
             self._scorer.table(Outputs(*(array[:1] for array in outputs)), [name])
         except BundleError as error:
-            self.skipped[name] = str(error)
-        return name not in self.skipped
+            if name not in RETIRED:
+                self.skipped[name] = str(error)
+            return False
+        return True
 
 
 def unsaturated(table: ScoreTable, name: str) -> Array:

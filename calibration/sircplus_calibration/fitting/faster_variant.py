@@ -62,7 +62,7 @@ def fit_faster(
     before, after = exact.scores.validation["predicted"], validation.predicted
     loss = float(rows.correct(before).mean() - rows.correct(after).mean())
     _check_loss("is {:.1f} points less accurate on --val", loss, max_loss)
-    return fit_variant(study, graph, validation, extraction, exact.choice)
+    return fit_variant(study, graph, validation, extraction)
 
 
 def _accepted_and_wrong(study: Study, fitted: FittedVariant, exact: FittedVariant) -> float:

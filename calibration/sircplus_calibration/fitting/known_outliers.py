@@ -1,6 +1,5 @@
 """`--outliers`: further secondary scores, from examples of what should be refused."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -18,8 +17,6 @@ MAX_EXAMPLES = 500
 
 # (μ − a)/σ and bσ
 _GATES = {NEAREST: (1.75, 1.0), DIRECTION: (2.0, 3.0)}
-# The direction costs a little on outliers of other kinds, so it must clearly help on these.
-_DIRECTION_GAIN = 0.15
 _FEWEST_FOR_DIRECTION = 20
 
 
@@ -45,41 +42,15 @@ def left_out(examples: ScoreTable, known: Tensors) -> ScoreTable:
     return ScoreTable(examples | {NEAREST: -similarities.max(axis=1), DIRECTION: known["left_out"]})
 
 
-@dataclass(frozen=True)
-class KnownOutliers:
-    """`validation` holds the unreserved rows only, and `examples` comes from `left_out`."""
-
-    base: Recipe
-    validation: ScoreTable
-    correct: Array
-    examples: ScoreTable
-
-    def choose(self) -> tuple[tuple[str, ...], str]:
-        """The scores to add, and why. The direction is for outliers that resemble a class."""
-        before, nearest, both = (self._accepted(KNOWN_SCORES[:count]) for count in range(3))
-        helps = (
-            len(self.examples[NEAREST]) >= _FEWEST_FOR_DIRECTION
-            and both <= nearest - _DIRECTION_GAIN
-        )
-        names = KNOWN_SCORES if helps else (NEAREST,)
-        return names, (
-            f"Added {' and '.join(names)}. Each left out, {both if helps else nearest:.0%} of "
-            f"the outliers are accepted at 95% recall, against {before:.0%} without."
-        )
-
-    def recipe(self, names: tuple[str, ...]) -> Recipe:
-        added = (
-            fit_secondary(
-                name, self.validation[name], offset=_GATES[name][0], slope=_GATES[name][1]
-            )
-            for name in names
-        )
-        secondaries = (*(self.base.secondaries or ()), *filter(None, added))
-        return self.base.model_copy(update={"secondaries": secondaries})
-
-    def _accepted(self, names: tuple[str, ...]) -> float:
-        recipe = self.recipe(names)
-        return float(reach(recipe, self.examples, self.validation, self.correct, 0.05).mean())
+def with_known_scores(base: Recipe, validation: ScoreTable, example_count: int) -> Recipe:
+    """`base` and the scores that the examples support. `validation` holds unreserved rows only."""
+    names = KNOWN_SCORES if example_count >= _FEWEST_FOR_DIRECTION else (NEAREST,)
+    added = (
+        fit_secondary(name, validation[name], offset=_GATES[name][0], slope=_GATES[name][1])
+        for name in names
+    )
+    secondaries = (*(base.secondaries or ()), *filter(None, added))
+    return base.model_copy(update={"secondaries": secondaries})
 
 
 def reach(

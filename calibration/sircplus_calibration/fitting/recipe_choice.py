@@ -1,67 +1,55 @@
 """Which recipe a model gets, from the options and its unreserved validation rows."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
 
-from sircplus.scores.recipe import Recipe, ScoreTable
-from sircplus_calibration.fitting.known_outliers import KNOWN_SCORES, KnownOutliers
-from sircplus_calibration.fitting.recipes import fit_combination
+from sircplus.arrays import Array
+from sircplus.scores import Parameters
+from sircplus.scores.recipe import Recipe
+from sircplus_calibration.fitting.known_outliers import KNOWN_SCORES
+from sircplus_calibration.fitting.recipes import fit_combination, fit_secondary
 from sircplus_calibration.fitting.score_names import (
     PAPER_RECIPE,
     PAPER_SECONDARIES,
     Combination,
     parse_score,
 )
-from sircplus_calibration.fitting.tuning import NEEDED_SCORES, Tuning
 from sircplus_calibration.options import CalibrateOptions
 
+FAMILIARITY = "familiarity"
 
-@dataclass(frozen=True)
-class RecipeChoice:
-    """Which scores a model uses, and why. All its precisions share it, so that they agree.
-
-    `combination` applies where `tuned_primary` is None.
-    """
-
-    combination: Combination
-    tuned_primary: str | None = None
-    known_scores: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()
+_PRIMARY = "msp"
+# Each counts in its own standard deviations. None reads the bank, which holds few of a rare class.
+_BLEND = {"margin": 2, "nci": 1, "residual": 1}
+# (μ − a)/σ and bσ. The paper's 3 and 1 let so good a secondary act too late.
+_OFFSET, _SLOPE = 1.25, 3.0
 
 
 def needed_scores(options: CalibrateOptions) -> list[str]:
-    """Every score that choosing and fitting the recipe may read."""
+    """Every score that fitting the recipe may read."""
     return [
-        *_combination(options).names,
+        *((_PRIMARY, *_BLEND) if options.tuned else _combination(options).names),
         *PAPER_SECONDARIES,
-        *(NEEDED_SCORES if options.tuned else ()),
         *(KNOWN_SCORES if options.outliers else ()),
     ]
 
 
-def choose_recipe(
-    options: CalibrateOptions, tuning: Tuning, known: ScoreTable | None
-) -> RecipeChoice:
-    """`known` holds the scores of --outliers, each left out of the examples."""
-    choice = RecipeChoice(_combination(options))
+def fit_recipe(
+    options: CalibrateOptions, validation: Mapping[str, Array], parameters: Parameters
+) -> Recipe:
+    """The recipe that was asked for, with μ and σ from one graph's unreserved rows."""
     if options.tuned:
-        tuned = tuning.choose()
-        choice = RecipeChoice(choice.combination, tuned.primary, notes=(tuned.why,))
-    if known is None:
-        return choice
-    base = fit_recipe(choice, tuning, None)
-    names, why = KnownOutliers(base, tuning.validation, tuning.correct, known).choose()
-    return RecipeChoice(choice.combination, choice.tuned_primary, names, (*choice.notes, why))
+        return default_recipe(validation, parameters)
+    return fit_combination(_combination(options), validation, parameters)
 
 
-def fit_recipe(choice: RecipeChoice, tuning: Tuning, known: ScoreTable | None) -> Recipe:
-    """The chosen scores, with μ, σ and weights from this graph's own outputs."""
-    if choice.tuned_primary:
-        base = tuning.recipe(choice.tuned_primary)
-    else:
-        base = fit_combination(choice.combination, tuning.validation, tuning.parameters)
-    if known is None:
-        return base
-    return KnownOutliers(base, tuning.validation, tuning.correct, known).recipe(choice.known_scores)
+def default_recipe(validation: Mapping[str, Array], parameters: Parameters) -> Recipe:
+    """`msp`, with one secondary that blends the feature scores which vary."""
+    spreads = filter(None, (fit_secondary(name, validation[name]) for name in _BLEND))
+    blend = {spread.name: _BLEND[spread.name] / spread.deviation for spread in spreads}
+    values = 0 * validation[_PRIMARY] + sum(w * validation[name] for name, w in blend.items())
+    secondary = fit_secondary(FAMILIARITY, values, offset=_OFFSET, slope=_SLOPE, blend=blend)
+    secondaries = (secondary,) if secondary else ()
+    return Recipe(primary=_PRIMARY, secondaries=secondaries, parameters=parameters)
 
 
 def _combination(options: CalibrateOptions) -> Combination:

@@ -12,7 +12,7 @@ from sircplus.scores import Parameters
 from sircplus.scores.recipe import ScoreTable
 from sircplus.statistics import Statistics
 from sircplus_calibration.fitting.scoring import Scorer, join_tables
-from sircplus_calibration.fitting.statistics import Examples, StatisticsFit, neighbours_for
+from sircplus_calibration.fitting.statistics import StatisticsFit, neighbours_for
 from sircplus_calibration.fitting.study import Extracted, Study
 from sircplus_calibration.fitting.sums import TrainingSums
 
@@ -38,10 +38,7 @@ class Reference:
 def fit_reference(study: Study, head: Tensors, outputs: Extracted, backend: Backend) -> Reference:
     """Every group of statistics, and the scores' settings that suit them."""
     split, (class_count, length) = study.split, head["weight"].shape
-    by_kind = []
-    if study.synthetic and outputs.synthetic:
-        by_kind = study.synthetic.by_kind(outputs.synthetic.features)
-    examples = Examples(by_kind, outputs.known.features if outputs.known else None)
+    examples = outputs.known.features if outputs.known else None
     folds = np.full(len(split.labels), NO_FOLD)
     if not outputs.training.count:
         folds[~split.reserved] = np.arange((~split.reserved).sum()) % FOLDS

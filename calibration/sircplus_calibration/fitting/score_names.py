@@ -8,11 +8,9 @@ from sircplus.scores import SCORES
 
 PAPER_PRIMARIES = ("msp", "doctor", "entropy")
 PAPER_SECONDARIES = ("knn", "residual", "l1_norm")
-LEARNED_BY = {
-    "known_outliers": "--outliers",
-    "known_direction": "--outliers",
-    "synthetic_outliers": "--recipe tuned",
-}
+LEARNED_BY = {"known_outliers": "--outliers", "known_direction": "--outliers"}
+# Only bundles of format 1 have its statistics.
+RETIRED = ("synthetic_outliers",)
 
 
 @dataclass(frozen=True)
@@ -43,6 +41,7 @@ def parse_score(name: str) -> Combination:
     if name in PAPER_COMBINATIONS:
         return PAPER_COMBINATIONS[name]
     primary, *secondaries = parts = [part.strip() for part in name.split("+")]
+    offered = [score for score in SCORES if score not in RETIRED]
     for part in parts:
         if part == "odin":
             raise UsageError(
@@ -50,11 +49,11 @@ def parse_score(name: str) -> Combination:
             )
         if part in LEARNED_BY:
             raise UsageError(f"{part} cannot be asked for by name: {LEARNED_BY[part]} adds it.")
-        if part not in SCORES:
-            nearest = difflib.get_close_matches(part, [*SCORES, *PAPER_COMBINATIONS], 1, 0)[0]
+        if part not in offered:
+            nearest = difflib.get_close_matches(part, [*offered, *PAPER_COMBINATIONS], 1, 0)[0]
             raise UsageError(
                 f"There is no score {part!r}; the nearest is {nearest!r}. The scores are: "
-                f"{', '.join(SCORES)}. Join several with +, as in entropy+knn."
+                f"{', '.join(offered)}. Join several with +, as in entropy+knn."
             )
     if len(set(parts)) < len(parts):
         raise UsageError(f"{name} names a score twice.")

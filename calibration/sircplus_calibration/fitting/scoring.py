@@ -8,11 +8,8 @@ from sircplus.arrays import Tensors
 from sircplus.backends.base import Backend, Outputs
 from sircplus.parallel import threaded_map
 from sircplus.scores import SCORES, Batch, Parameters
-from sircplus.scores.outlier_scores import kind_similarities
 from sircplus.scores.recipe import ScoreTable
 from sircplus.statistics import Statistics
-
-KIND_SIMILARITIES = "synthetic_outliers.by_kind"
 
 _ROWS_PER_BATCH = 512
 
@@ -32,11 +29,9 @@ class Scorer:
             logits, features = (array[start : start + _ROWS_PER_BATCH] for array in outputs)
             batch = Batch(logits, features, self._statistics, self._algebra, self._parameters)
             bounded = (name for name in names if SCORES[name].upper_bound is not None)
-            by_kind = "synthetic_outliers" in names  # for tuning, which leaves one kind out
             return (
                 {name: batch[name] for name in names}
                 | {f"log_gap.{name}": batch.log_gap(name) for name in bounded}
-                | ({KIND_SIMILARITIES: kind_similarities(batch)} if by_kind else {})
                 | {"predicted": logits.argmax(axis=1)}
             )
 

@@ -1,7 +1,5 @@
 """Each group of statistics that a score reads, fitted in float64 from the training sums."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cache, cached_property
 
 import numpy as np
@@ -24,14 +22,7 @@ _DAMPED_AXES = 32
 # An axis is damped once its variance nears this many times the mean variance.
 _DAMPING_RIDGE = 10
 _DIRECTION_RIDGE = 0.01
-
-
-@dataclass(frozen=True)
-class Examples:
-    """The features of outliers: synthetic ones, kind by kind, and the user's own."""
-
-    synthetic: Sequence[Array] = ()
-    known: Array | None = None
+_RARE = 0.25  # of an even share of the training rows
 
 
 def paper_dimension(length: int) -> int:
@@ -47,8 +38,8 @@ def neighbours_for(bank_rows: int, class_count: int) -> int:
 class StatisticsFit:
     """Each public method fits the group of its name. `statistics` calls it when needed."""
 
-    def __init__(self, sums: TrainingSums, head: Tensors, examples: Examples | None = None) -> None:
-        self._examples = examples or Examples()
+    def __init__(self, sums: TrainingSums, head: Tensors, examples: Array | None = None) -> None:
+        self._examples = examples  # the features of --outliers
         self._sums = sums
         self._head = head
         self.statistics = Statistics(cache(lambda group: _stored(getattr(self, group)())))
@@ -57,8 +48,7 @@ class StatisticsFit:
     def groups(self) -> list[str]:
         optional = {
             "templates": self._sums.softmax_sums.size > 0,
-            "synthetic": len(self._examples.synthetic) > 0,
-            "known": self._examples.known is not None,
+            "known": self._examples is not None,
         }
         always = ["head", "subspace", "bank", "gaussians", "pnml", "react", "centres", "embedding"]
         return always + [group for group, possible in optional.items() if possible]
@@ -71,7 +61,9 @@ class StatisticsFit:
         weight, bias = (self._head[name].astype(np.float64) for name in ("weight", "bias"))
         origin = -np.linalg.lstsq(weight, bias, rcond=_WEIGHT_CUTOFF)[0]
         cross = np.outer(sums.class_sums.sum(axis=0), origin)
-        _, axes = _spectrum(sums.outer - cross - cross.T + sums.count * np.outer(origin, origin))
+        scatter = sums.outer - cross - cross.T + sums.count * np.outer(origin, origin)
+        means, copies = self._rare_classes()
+        _, axes = _spectrum(scatter + (means - origin).T * copies @ (means - origin))
         # Leave real variance outside the subspace, also with few rows or many dead features.
         dimension = min(paper_dimension(len(origin)), sums.count // 4, 2 * len(axes) // 3)
         subspace = _stored({"origin": origin, "axes": axes[: max(1, dimension)]})
@@ -138,25 +130,28 @@ class StatisticsFit:
         damping = 1 - np.sqrt(ridge / (np.maximum(variances, 0) + ridge))
         return {"centre": centre, "axes": axes.T, "damping": damping}
 
-    def synthetic(self) -> Tensors:
-        return {
-            "kind_means": np.stack(
-                [self._embedded(k).mean(axis=0) for k in self._examples.synthetic]
-            )
-        }
-
     def known(self) -> Tensors:
-        assert self._examples.known is not None
+        assert self._examples is not None
         centre, covariance = self._unit_moments()
         covariance[np.diag_indices(len(centre))] += _DIRECTION_RIDGE * _mean_variance(covariance)
-        offsets = unit_rows(self._examples.known) - centre
+        offsets = unit_rows(self._examples) - centre
         whitened = scipy.linalg.solve(covariance, offsets.T, assume_a="positive definite").T
         products = offsets @ whitened.T
         return {
-            "embeddings": self._embedded(self._examples.known),
+            "embeddings": self._embedded(self._examples),
             "direction": whitened.mean(axis=0),
             "left_out": (products.diagonal() - products.sum(axis=1)) / max(1, len(offsets) - 1),
         }
+
+    def _rare_classes(self) -> tuple[Array, Array]:
+        """Each rare class's mean, and how many copies of it bring the class up to an even share.
+
+        Without them its direction stays outside the subspace, and its images look unfamiliar.
+        """
+        counts = self._sums.class_counts
+        even = counts[counts > 0].mean()
+        rare = (counts > 0) & (counts < _RARE * even)
+        return self._sums.class_sums[rare] / counts[rare, None], even - counts[rare]
 
     def _unit_moments(self) -> tuple[Array, Array]:
         centre = self._sums.unit_sum / self._sums.count

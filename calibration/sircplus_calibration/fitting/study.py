@@ -72,8 +72,7 @@ def plan_study(
 ) -> Study:
     """Add the images that exist only in memory: probes, samples and synthetic outliers."""
     faster = _faster_precision(options, inputs.main, extraction.backend)
-    # Tuning learns from synthetic outliers, and a cascade's exit is checked on them.
-    with_synthetic = options.tuned or inputs.fast
+    with_synthetic = inputs.fast is not None  # a cascade's exit is checked on them
     paths = [inputs.val.paths[at] for at in split.positions[~split.reserved][:_SAMPLE_IMAGES]]
     samples = extraction.pixels(paths) if with_synthetic or faster else np.empty(0, np.uint8)
     synthetic = synthesize(samples) if with_synthetic else None

@@ -1,4 +1,4 @@
-"""Outliers made from ID images, so that a recipe can be tuned without any real ones."""
+"""Outliers made from ID images, on which a cascade's exit is checked."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,14 +15,10 @@ _PER_KIND = 100
 
 @dataclass(frozen=True)
 class Synthetic:
-    """For each outlier: its pixels, its place in `MAKERS`, and the image that it was made from."""
+    """For each outlier: its pixels, and the image that it was made from."""
 
     pixels: Array
-    kinds: Array
     sources: Array
-
-    def by_kind(self, rows: Array) -> list[Array]:
-        return [rows[self.kinds == kind] for kind in range(len(MAKERS))]
 
 
 def synthesize(images: Array) -> Synthetic:
@@ -35,7 +31,7 @@ def synthesize(images: Array) -> Synthetic:
     pixels = [
         MAKERS[kind](images[source], random) for kind, source in zip(kinds, sources, strict=True)
     ]
-    return Synthetic(np.stack(pixels), kinds, sources)
+    return Synthetic(np.stack(pixels), sources)
 
 
 def _jigsaw(image: Array, random: Random) -> Array:

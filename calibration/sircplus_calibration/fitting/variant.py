@@ -11,17 +11,17 @@ from sircplus.bundle.stored_scores import ScoredVariant, StoredScores
 from sircplus.errors import UsageError
 from sircplus.scores.recipe import Recipe, ScoreTable
 from sircplus_calibration.execution.extraction import Extraction, Features
-from sircplus_calibration.fitting.known_outliers import left_out, point_out_ordinary, reach
-from sircplus_calibration.fitting.recipe_choice import (
-    RecipeChoice,
-    choose_recipe,
-    fit_recipe,
-    needed_scores,
+from sircplus_calibration.fitting.known_outliers import (
+    left_out,
+    point_out_ordinary,
+    reach,
+    with_known_scores,
 )
+from sircplus_calibration.fitting.recipe_choice import fit_recipe, needed_scores
 from sircplus_calibration.fitting.reference import Reference, fit_reference, score_unseen
 from sircplus_calibration.fitting.score_names import PAPER_SECONDARIES
 from sircplus_calibration.fitting.study import Extracted, Graph, Study, extract
-from sircplus_calibration.fitting.tuning import Tuning
+from sircplus_calibration.run_log import RunLog
 
 _ORDINARY_QUANTILE = 0.25
 
@@ -31,44 +31,49 @@ class FittedVariant(ScoredVariant):
     """A variant with its files, and what later steps need to know of how it was fitted."""
 
     graph: Graph
-    choice: RecipeChoice
     files: dict[str, bytes]
     counts: Counts
     other_digests: Array
 
 
 def fit_variant(
-    study: Study,
-    graph: Graph,
-    validation: Features,
-    extraction: Extraction,
-    choice: RecipeChoice | None = None,
+    study: Study, graph: Graph, validation: Features, extraction: Extraction
 ) -> FittedVariant:
-    """Extract, fit the statistics, score, and fit the recipe; choose one too, unless given."""
+    """Extract, fit the statistics, score, and fit the recipe."""
     backend, log = extraction.backend, extraction.log
     outputs = extract(study, graph, validation, extraction)
     reference = fit_reference(study, graph.network.head, outputs, backend)
     with log.step(f"{graph.title}: fitting"):
         tables = score_unseen(study, reference, outputs, needed_scores(study.options), backend)
-        tuning = _unreserved(study, reference, tables)
-        known = left_out(tables["known"], reference.groups["known"]) if outputs.known else None
-        choice = choice or choose_recipe(study.options, tuning, known)
-        recipe = fit_recipe(choice, tuning, known)
+        unreserved = tables["validation"].rows(~study.split.reserved)
+        recipe = base = fit_recipe(study.options, unreserved, reference.parameters)
 
-    for note in choice.notes:
-        log.note(note if graph.role == "main" else f"Fast model: {note}")
-    if known and outputs.known and (graph.role, graph.precision) == ("main", "fp32"):
-        ordinary = reach(recipe, known, tuning.validation, tuning.correct, _ORDINARY_QUANTILE)
-        paths = [study.inputs.outliers[at] for at in outputs.known.positions[ordinary]]
-        point_out_ordinary(paths, log)
-    return _stored(study, graph, outputs, reference, tables, choice, recipe)
+    if outputs.known:
+        recipe = with_known_scores(base, unreserved, len(outputs.known))
+        if (graph.role, graph.precision) == ("main", "fp32"):
+            examples = left_out(tables["known"], reference.groups["known"])
+            _report_examples(study, outputs.known, examples, unreserved, (base, recipe), log)
+    return _stored(study, graph, outputs, reference, tables, recipe)
 
 
-def _unreserved(study: Study, reference: Reference, tables: dict[str, ScoreTable]) -> Tuning:
-    validation, used = tables["validation"], ~study.split.reserved
-    correct = study.split.rows.correct(validation["predicted"])[used]
-    kinds = study.synthetic.kinds if study.synthetic else np.arange(0)
-    return Tuning(validation.rows(used), correct, tables["synthetic"], kinds, reference.parameters)
+def _report_examples(
+    study: Study,
+    known: Features,
+    examples: ScoreTable,
+    unreserved: ScoreTable,
+    recipes: tuple[Recipe, Recipe],
+    log: RunLog,
+) -> None:
+    """What --outliers bought, from the recipes without and with them, and which look misfiled."""
+    labels = study.split.labels[~study.split.reserved]
+    correct = (unreserved["predicted"] == labels) | (not study.split.rows.labelled)
+    before, after = (reach(r, examples, unreserved, correct, 0.05).mean() for r in recipes)
+    log.note(
+        f"Each left out, {after:.0%} of --outliers are accepted at 95% recall, against "
+        f"{before:.0%} without them."
+    )
+    ordinary = reach(recipes[1], examples, unreserved, correct, _ORDINARY_QUANTILE)
+    point_out_ordinary([study.inputs.outliers[at] for at in known.positions[ordinary]], log)
 
 
 def _stored(
@@ -77,7 +82,6 @@ def _stored(
     outputs: Extracted,
     reference: Reference,
     tables: dict[str, ScoreTable],
-    choice: RecipeChoice,
     recipe: Recipe,
 ) -> FittedVariant:
     rows, groups, stem = study.split.rows, reference.groups, f"{graph.role}-{graph.precision}"
@@ -100,7 +104,7 @@ def _stored(
         outliers=len(outputs.known or ()),
     )
     return FittedVariant(
-        graph.precision, variant, scores, graph, choice, files, counts, outputs.other_digests
+        graph.precision, variant, scores, graph, files, counts, outputs.other_digests
     )
 
 

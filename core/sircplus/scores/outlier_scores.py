@@ -21,12 +21,7 @@ def known_direction(batch: Batch) -> Array:
 
 @score("features")
 def synthetic_outliers(batch: Batch) -> Array:
-    """Minus the mean cosine to the outliers that calibration made from ID images"""
-    mean: Array = kind_similarities(batch).mean(axis=1)
-    return -mean
-
-
-def kind_similarities(batch: Batch) -> Array:
-    """The mean cosine to each kind of synthetic outlier."""
-    similarities: Array = batch.embedding @ batch.statistics["synthetic"]["kind_means"].T
-    return similarities
+    """Minus the mean cosine to outliers made from ID images. Only format 1 stores those."""
+    means = batch.statistics["synthetic"]["kind_means"]
+    similarity: Array = (batch.embedding @ means.T).mean(axis=1)
+    return -similarity

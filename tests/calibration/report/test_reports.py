@@ -87,9 +87,8 @@ def test_only_warnings_look_like_warnings(calibrate_digits, digits, tmp_path):
     shutil.copy(min((digits / "train/0").iterdir()), val / "0/leaked.png")
     bundle = calibrate_digits(val=val, outliers=digits / "samples/other", precision="fp32")
     provenance, page = Bundle.open(bundle).manifest.provenance, Page(bundle / "report.html")
-    recipe, outliers = provenance.notes
+    (outliers,) = provenance.notes
     (leak,) = (warning for warning in provenance.warnings if "in both --train and" in warning)
-    assert f"<p>{escape(recipe)}</p>" in page.source
     assert f"<p>{escape(outliers)}</p>" in page.source
     assert f'<p class="notice">{escape(leak)}</p>' in page.source
 
