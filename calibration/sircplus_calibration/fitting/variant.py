@@ -50,8 +50,8 @@ def fit_variant(
 
     if outputs.known:
         recipe = with_known_scores(base, unreserved, len(outputs.known))
+        tables["known"] = examples = left_out(tables["known"], reference.groups["known"])
         if (graph.role, graph.precision) == ("main", "fp32"):
-            examples = left_out(tables["known"], reference.groups["known"])
             _report_examples(study, outputs.known, examples, unreserved, (base, recipe), log)
     return _stored(study, graph, outputs, reference, tables, recipe)
 
@@ -85,8 +85,9 @@ def _stored(
     recipe: Recipe,
 ) -> FittedVariant:
     rows, groups, stem = study.split.rows, reference.groups, f"{graph.role}-{graph.precision}"
+    outliers = "known" if outputs.known and not study.synthetic else "synthetic"
     scores = StoredScores(
-        *(_columns(recipe, tables[name]) for name in ("validation", "synthetic", "probes"))
+        *(_columns(recipe, tables[name]) for name in ("validation", outliers, "probes"))
     )
     variant = Variant(
         graph=f"{stem}.onnx",

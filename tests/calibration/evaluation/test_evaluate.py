@@ -105,7 +105,7 @@ def test_the_served_row_is_what_the_classifier_answers(kind, request, noisy_labe
 
 def test_every_score_is_there(on_paper_bundle):
     listed = {*on_paper_bundle.scores, *on_paper_bundle.skipped_scores}
-    assert listed == {"served", *SCORES, *PAPER_COMBINATIONS}
+    assert listed == {"served", *SCORES, *PAPER_COMBINATIONS} - {"synthetic_outliers"}
     assert on_paper_bundle.scores["sirc_plus_entropy"] == on_paper_bundle.scores["served"]
     assert on_paper_bundle.id_set.used_in_calibration == 0
 

@@ -64,7 +64,8 @@ def named_bundle(calibrate_digits):
     return calibrate_digits(classes=NAMES, precision="fp32")
 
 
-def test_the_calibration_report_tells_the_manifests_figures(bundle, digits, tmp_path):
+def test_the_calibration_report_tells_the_manifests_figures(calibrate_digits, digits, tmp_path):
+    bundle = calibrate_digits(outliers=digits / "samples/other")
     retarget(bundle, out=tmp_path / "strict", coverage=0.6)
     for folder in (bundle, tmp_path / "strict"):
         page, manifest = Page(folder / "report.html"), Bundle.open(folder).manifest
