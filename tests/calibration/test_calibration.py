@@ -41,22 +41,12 @@ def derived(source, target, change, step=1):
 
 
 @pytest.mark.parametrize("recipe", ["tuned", "paper"])
-@pytest.mark.parametrize("train", ["train", None, "val"])
+@pytest.mark.parametrize("train", ["train", None])
 def test_recall_holds_on_new_images(calibrate_digits, digits, train, recipe):
     # With k = 1, a row that met itself in the bank would ruin the threshold.
     bundle = calibrate_digits(train=train and digits / train, recipe=recipe, neighbours=1)
     assert 0.91 <= recall(bundle, digits) <= 0.99  # three standard errors, with 600 images a set
     assert not judge(bundle, digits / "samples")[0][-6:].any(), "the non-digits"
-    if train == "val":
-        assert "600 image(s) are in both" in warnings_of(bundle)
-
-
-def test_copies_of_validation_images_stay_out_of_the_bank(calibrate_digits, digits, tmp_path):
-    train = shutil.copytree(digits / "train", tmp_path / "train")
-    for path in sorted((digits / "val").glob("*/*"))[:40]:
-        Image.open(path).save(train / path.parent.name / f"copy-{path.stem}.bmp")
-    manifest = read_manifest(calibrate_digits(train=train))
-    assert manifest.counts.bank == manifest.counts.training == 900
 
 
 def test_the_bank_is_bounded(calibrate_digits):
@@ -148,7 +138,10 @@ def test_reserved_rows_shape_nothing(calibrate_digits, digits, tmp_path, train):
     rows = before.tensors("rows.safetensors")
     spoiled = set(rows["validation"][rows["reserved"]][::2].tolist())
     for path in (digits / "val").glob("*/*"):
-        wrong = pixel_digest(np.asarray(Image.open(path))) in spoiled
+        digest = pixel_digest(np.asarray(Image.open(path)))
+        if digest not in rows["validation"]:
+            continue  # near-identical to another, whose new label it would dispute
+        wrong = digest in spoiled
         folder = tmp_path / str((int(path.parent.name) + wrong) % 10)
         folder.mkdir(exist_ok=True)
         shutil.copy(path, folder)

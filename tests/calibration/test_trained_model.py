@@ -18,6 +18,7 @@ from sircplus_calibration import calibrate
 from sircplus_calibration.data.checks import Claim, check_claim
 from sircplus_calibration.data.datasets import read_dataset
 from sircplus_calibration.execution.extraction import Features
+from sircplus_calibration.fitting.independence import find_independent
 from sircplus_calibration.fitting.split import split_validation
 from sircplus_calibration.options import InputOptions
 from sircplus_calibration.run_log import RunLog
@@ -309,8 +310,9 @@ def test_labels_tell_the_size_where_there_are_no_batch_norms(digit_net, digits):
 def test_images_that_chose_the_preprocessing_are_not_reserved():
     random = np.random.default_rng(0)
     digests, spent = random.permutation(200), random.permutation(200)[:90]
-    features = Features(np.arange(200), digests, np.zeros((200, 2)), np.zeros((200, 2)))
-    split = split_validation(features, np.zeros(200, int), RunLog(), spent)
+    sketches, labels = random.normal(size=(200, 16)), np.zeros(200, int)
+    features = Features(np.arange(200), digests, sketches, np.zeros((200, 2)), np.zeros((200, 2)))
+    split = split_validation(features, labels, find_independent(features, labels), spent)
     assert split.reserved.sum() == 100
     assert not np.isin(split.positions[split.reserved], spent).any()
 

@@ -21,6 +21,7 @@ from sircplus.images.decoding import decode
 from sircplus.images.preprocessing import Preprocessing
 from sircplus.parallel import batched, threaded_map
 from sircplus_calibration.execution.cache import FeatureCache
+from sircplus_calibration.execution.sketches import sketch
 from sircplus_calibration.execution.tasks import FILES_PER_TASK, Workers
 from sircplus_calibration.options import ExtractionOptions
 from sircplus_calibration.run_log import RunLog
@@ -30,10 +31,11 @@ _NOT_FINITE = "The network's output for it is NaN or infinite."
 
 @dataclass(frozen=True)
 class Features:
-    """A row for each readable image: its place among the files, and a hash of its pixels."""
+    """A row for each readable image: its place among the files, its pixels' hash and sketch."""
 
     positions: Array
     digests: Array
+    sketches: Array
     logits: Array
     features: Array
 
@@ -68,7 +70,7 @@ def run_pixels(engine: Engine, pixels: Sequence[Array] | Array, backend: Backend
     outputs = [engine.run(np.stack(batch)) for batch in batches]
     logits, features = (np.concatenate(arrays) for arrays in zip(*outputs, strict=True))
     digests = np.array(list(map(pixel_digest, pixels)), np.int64)
-    return Features(np.arange(len(pixels)), digests, logits, features)
+    return Features(np.arange(len(pixels)), digests, sketch(pixels), logits, features)
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,7 @@ class _ExtractionJob:
                 hashlib.sha256(self.graph).hexdigest(),
                 self.preprocessing.model_dump_json(),
                 backend.name,
+                *(column.name for column in fields(Features)),
                 ort.__version__,
                 *map(version, ("sircplus", "pillow", "pillow-heif")),
             ]

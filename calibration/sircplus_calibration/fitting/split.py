@@ -8,7 +8,7 @@ from sircplus.arrays import Array
 from sircplus.bundle.stored_scores import CalibrationRows
 from sircplus.errors import UsageError
 from sircplus_calibration.execution.extraction import Features
-from sircplus_calibration.run_log import RunLog
+from sircplus_calibration.fitting.independence import Independence
 
 # With fewer images than this, half of them could neither fit a recipe nor test a guarantee.
 _FEWEST_TO_RESERVE = 60
@@ -17,12 +17,17 @@ _FEWEST = 5
 
 @dataclass(frozen=True)
 class Split:
-    """The distinct validation images in the order of their hashes, so file names do not matter."""
+    """The validation images that count, in the order of their hashes, so names do not matter.
+
+    `left_out` has the hashes of the others, and `why_fewer` says why there are any.
+    """
 
     positions: Array
     digests: Array
     labels: Array
     reserved: Array
+    left_out: Array
+    why_fewer: str
 
     @property
     def rows(self) -> CalibrationRows:
@@ -37,26 +42,24 @@ class Split:
 
 
 def split_validation(
-    features: Features, labels: Array, log: RunLog, spent: Array | None = None
+    features: Features, labels: Array, independence: Independence, spent: Array | None = None
 ) -> Split:
-    """Count each image once, and reserve half of them if there are enough.
+    """Reserve half of the images that count, if there are enough. `labels` are by position.
 
-    `spent` has the positions of the images that chose the preprocessing. They are never reserved.
+    `spent` has the positions of the images that chose the preprocessing. Their groups are never
+    reserved.
     """
-    digests, first = np.unique(features.digests, return_index=True)
-    if repeats := len(features) - len(first):
-        # A copy in the bank would make its twin look familiar, and tests assume independent rows.
-        log.warn(f"{repeats:,} repeated validation image(s) were counted once.")
-    if len(first) < _FEWEST:
+    kept, groups = independence.kept, independence.groups
+    if len(kept) < _FEWEST:
         raise UsageError(
-            f"--val has only {len(first)} distinct readable image(s). Give a few hundred."
+            f"--val has only {len(kept)} distinct readable image(s). Give a few hundred."
         )
-    positions = features.positions[first]
-    used = features.digests[np.isin(features.positions, () if spent is None else spent)]
-    free = np.flatnonzero(~np.isin(digests, used))
-    count = min(len(free), len(first) // 2)
-    reserved = np.zeros(len(first), bool)
+    used = groups[np.isin(features.positions, () if spent is None else spent)]
+    free = np.flatnonzero(~np.isin(groups[kept], used))
+    count = min(len(free), len(kept) // 2) if len(kept) >= _FEWEST_TO_RESERVE else 0
+    reserved = np.zeros(len(kept), bool)
     reserved[free[np.arange(1, count + 1) * min(len(free), 2 * count) // max(1, count) - 1]] = True
-    return Split(
-        positions, digests, labels[positions], reserved & (len(first) >= _FEWEST_TO_RESERVE)
-    )
+    positions, digests = features.positions[kept], features.digests[kept]
+    left_out = np.setdiff1d(features.digests, digests)
+    why_fewer = independence.summary if independence.findings else ""
+    return Split(positions, digests, labels[positions], reserved, left_out, why_fewer)

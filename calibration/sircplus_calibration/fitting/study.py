@@ -12,6 +12,7 @@ from sircplus_calibration.fitting.known_outliers import usable_examples
 from sircplus_calibration.fitting.split import Split
 from sircplus_calibration.fitting.sums import TrainingSums
 from sircplus_calibration.fitting.synthetic import Synthetic, synthesize
+from sircplus_calibration.fitting.training import Training, read_training
 from sircplus_calibration.graph.network import Network
 from sircplus_calibration.graph.precision import milliseconds_per_image
 from sircplus_calibration.graph.probes import probe_pixels
@@ -57,7 +58,7 @@ class Graph:
 
 @dataclass(frozen=True)
 class Extracted:
-    """One graph's outputs. `other_digests` identify the images of --train and --outliers."""
+    """One graph's outputs. `other_digests` identify the images that are not in the split."""
 
     validation: Features
     probes: Features
@@ -100,11 +101,17 @@ def validate(study: Study, graph: Graph, extraction: Extraction) -> Features | N
     return study.split.align(extraction.collect(graph.content, paths, title))
 
 
-def extract(study: Study, graph: Graph, validation: Features, extraction: Extraction) -> Extracted:
-    """Run the graph on every other image. Training rows are summed as they stream by."""
+def extract(
+    study: Study,
+    graph: Graph,
+    validation: Features,
+    extraction: Extraction,
+    training: Training | None = None,
+) -> Extracted:
+    """Run the graph on every other image; on those of --train too, unless `training` has them."""
     content, title, inputs, split = graph.content, graph.title, study.inputs, study.split
     probes = extraction.of_pixels(content, study.probes, f"{title}: probes")
-    synthetic, known, digests = None, None, [np.empty(0, np.int64)]
+    synthetic, known, digests = None, None, [split.left_out]
     if made := study.synthetic:
         synthetic = extraction.of_pixels(content, made.pixels, f"{title}: synthetic outliers")
     if inputs.outliers:
@@ -112,19 +119,8 @@ def extract(study: Study, graph: Graph, validation: Features, extraction: Extrac
         known = usable_examples(found, split.digests, extraction.log)
         digests.append(found.digests)
 
-    class_count, length = graph.network.head["weight"].shape
-    sums, shared = TrainingSums(class_count, length, study.options.bank_size), 0
-    if train := inputs.train:
-        for rows in extraction.stream(content, train.paths, f"{title}: training"):
-            digests.append(rows.digests)
-            # An image that is also in --val would make itself look too familiar.
-            own = rows.rows(~np.isin(rows.digests, split.digests))
-            shared += len(rows) - len(own)
-            sums.add(own.digests, own.logits, own.features, train.labels[own.positions])
-    if shared:
-        extraction.log.warn(
-            f"{shared:,} image(s) are in both --train and --val and were kept out of the bank. "
-            "If the model trained on them, the service will reject more than promised."
-        )
-    others = np.unique(np.concatenate(digests))
-    return Extracted(validation, probes, synthetic, known, sums.finish(), others)
+    training = training or read_training(
+        inputs.train, graph.network, content, title, study.options.bank_size, extraction
+    )
+    others = np.unique(np.concatenate([*digests, training.digests]))
+    return Extracted(validation, probes, synthetic, known, training.sums, others)

@@ -21,6 +21,7 @@ from sircplus_calibration.fitting.recipe_choice import fit_recipe, needed_scores
 from sircplus_calibration.fitting.reference import Reference, fit_reference, score_unseen
 from sircplus_calibration.fitting.score_names import PAPER_SECONDARIES
 from sircplus_calibration.fitting.study import Extracted, Graph, Study, extract
+from sircplus_calibration.fitting.training import Training
 from sircplus_calibration.run_log import RunLog
 
 _ORDINARY_QUANTILE = 0.25
@@ -37,11 +38,15 @@ class FittedVariant(ScoredVariant):
 
 
 def fit_variant(
-    study: Study, graph: Graph, validation: Features, extraction: Extraction
+    study: Study,
+    graph: Graph,
+    validation: Features,
+    extraction: Extraction,
+    training: Training | None = None,
 ) -> FittedVariant:
     """Extract, fit the statistics, score, and fit the recipe."""
     backend, log = extraction.backend, extraction.log
-    outputs = extract(study, graph, validation, extraction)
+    outputs = extract(study, graph, validation, extraction, training)
     reference = fit_reference(study, graph.network.head, outputs, backend)
     with log.step(f"{graph.title}: fitting"):
         tables = score_unseen(study, reference, outputs, needed_scores(study.options), backend)

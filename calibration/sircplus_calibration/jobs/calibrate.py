@@ -3,18 +3,17 @@
 from sircplus.bundle.manifest import OperatingPoint, Target
 from sircplus.bundle.reading import Bundle
 from sircplus.errors import UsageError
-from sircplus_calibration.data.checks import check_accuracy, check_claim
 from sircplus_calibration.declaring import takes
-from sircplus_calibration.execution.extraction import Extraction, Features, extracting
+from sircplus_calibration.execution.extraction import Extraction, extracting
 from sircplus_calibration.execution.workers import open_workers
 from sircplus_calibration.fitting.faster_variant import faster_main
 from sircplus_calibration.fitting.first_stage import fit_first_stage, quickest_cascade
 from sircplus_calibration.fitting.operating_point import fit_operating_point
 from sircplus_calibration.fitting.score_names import parse_score
-from sircplus_calibration.fitting.split import Split, split_validation
-from sircplus_calibration.fitting.study import exact_graph, plan_study
-from sircplus_calibration.fitting.thresholds import choose_target
-from sircplus_calibration.fitting.variant import fit_variant
+from sircplus_calibration.fitting.screening import screen
+from sircplus_calibration.fitting.study import Study, exact_graph, plan_study
+from sircplus_calibration.fitting.thresholds import UnreachableTargetError, choose_target
+from sircplus_calibration.fitting.variant import FittedVariant, fit_variant
 from sircplus_calibration.inputs import Inputs, load_inputs
 from sircplus_calibration.options import CalibrateOptions
 from sircplus_calibration.packaging import assemble
@@ -49,15 +48,15 @@ def _fit_bundle(
     options: CalibrateOptions, target: Target, inputs: Inputs, extraction: Extraction
 ) -> Bundle:
     backend = extraction.backend
-    split, validation = _split_and_check(inputs, extraction)
+    split, validation, training = screen(inputs, options.bank_size, extraction)
     study = plan_study(options, target, inputs, split, extraction)
 
     graph = exact_graph(inputs.main, "main", study.probes, backend)
-    exact = fit_variant(study, graph, validation, extraction)
-    del validation  # it can be gigabytes
+    exact = fit_variant(study, graph, validation, extraction, training=training)
+    del validation, training  # they can be gigabytes
 
     tried = 2 if study.faster else 1
-    fit_operating_point([exact], split.rows, target, tried)  # refuses early, if it must
+    _refuse_early(study, exact, tried)
     faster = faster_main(study, exact, study.faster, extraction) if study.faster else None
 
     # For each precision that can be served, a variant of every stage.
@@ -86,16 +85,11 @@ def _check_score(options: CalibrateOptions) -> None:
         )
 
 
-def _split_and_check(inputs: Inputs, extraction: Extraction) -> tuple[Split, Features]:
-    main, log = inputs.main, extraction.log
-    features = extraction.collect(main.graph, inputs.val.paths, f"{main.name}, fp32: validation")
-    split = split_validation(features, inputs.val.labels, log, inputs.spent)
-    validation = split.align(features)
-    assert validation is not None
-    if split.rows.labelled:
-        check_accuracy(validation.predicted, split.labels, inputs.classes, log)
-        check_claim(validation.predicted == split.labels, inputs.claim, log)
-    return split, validation
+def _refuse_early(study: Study, exact: FittedVariant, precisions_tried: int) -> None:
+    try:
+        fit_operating_point([exact], study.split.rows, study.target, precisions_tried)
+    except UnreachableTargetError as error:
+        raise UnreachableTargetError(f"{error} {study.split.why_fewer}".strip()) from error
 
 
 def _warn_if_rough(point: OperatingPoint, images: int, log: RunLog) -> None:

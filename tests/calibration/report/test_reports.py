@@ -85,13 +85,13 @@ def test_the_calibration_report_tells_the_manifests_figures(calibrate_digits, di
 
 def test_only_warnings_look_like_warnings(calibrate_digits, digits, tmp_path):
     val = shutil.copytree(digits / "val", tmp_path / "val")
-    shutil.copy(min((digits / "train/0").iterdir()), val / "0/leaked.png")
+    shutil.copy(min((val / "0").iterdir()), val / "1")
     bundle = calibrate_digits(val=val, outliers=digits / "samples/other", precision="fp32")
     provenance, page = Bundle.open(bundle).manifest.provenance, Page(bundle / "report.html")
-    (outliers,) = provenance.notes
-    (leak,) = (warning for warning in provenance.warnings if "in both --train and" in warning)
+    *_, outliers = provenance.notes
+    (twice,) = (warning for warning in provenance.warnings if "under two classes" in warning)
     assert f"<p>{escape(outliers)}</p>" in page.source
-    assert f'<p class="notice">{escape(leak)}</p>' in page.source
+    assert f'<p class="notice">{escape(twice)}</p>' in page.source
 
 
 def test_without_labels_it_claims_no_error_rate(calibrate_digits, digits, tmp_path):
