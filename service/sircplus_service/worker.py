@@ -1,5 +1,6 @@
 """One serving process: the application under uvicorn."""
 
+import gc
 import os
 import socket
 import sys
@@ -30,6 +31,7 @@ class Worker:
     def __init__(self, settings: Settings, listener: socket.socket, number: int = 0) -> None:
         claim_process()
         unmap_large_blocks()
+        gc.freeze()  # else each full collection stops the process to walk all that was imported
         asked_while_loading = threading.Event()
         on_hangup(asked_while_loading.set)
         backend = open_backend(settings.device, settings.worker_threads, worker=number)

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 from starlette.requests import ClientDisconnect, Request
@@ -16,6 +17,10 @@ from sircplus_service.inference.order import Upload
 from sircplus_service.service import Service, service_of
 
 Unpack = Callable[[bytes], Sequence[Upload]]
+
+# Unpacking holds the GIL: side by side, huge bodies would be no faster, and slow all else down.
+_HUGE_BYTES = 16 << 20
+_HUGE_BODIES = ThreadPoolExecutor(1, thread_name_prefix="unpack")
 
 
 async def answer(
@@ -53,7 +58,8 @@ async def answer(
 async def _unpacked(unpack: Unpack, body: bytes) -> Sequence[Upload]:
     if len(body) <= INLINE_BYTES or format_of(body):  # a bare image needs no unpacking
         return unpack(body)
-    return await asyncio.to_thread(unpack, body)
+    threads = _HUGE_BODIES if len(body) > _HUGE_BYTES else None
+    return await asyncio.get_running_loop().run_in_executor(threads, unpack, body)
 
 
 async def _while_connected(request: Request, work: asyncio.Future[list[Outcome]]) -> list[Outcome]:
