@@ -24,7 +24,9 @@ Size = Side | tuple[Side, Side]
 Levels = float | Sequence[float]
 Out = Annotated[AnyPath, Help("The bundle to write. An earlier one there is replaced.", "BUNDLE")]
 
+_BY_CLASS = "By predicted class"
 _target = partial(Help, panel="Target (one of these)")
+_cost = partial(Help, panel="Costs (a target too; all in one unit)")
 _input = partial(Help, panel="Preprocessing (default: the model's own)")
 _scores = partial(Help, panel="Scores")
 _speed = partial(Help, panel="Speed")
@@ -76,8 +78,27 @@ class ExtractionOptions(RunOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TargetOptions(_Strict):
-    """What the threshold is to achieve. At most one may be given."""
+class CostOptions(_Strict):
+    """What mistakes and reviews cost. In Python, costs by class may be a dict."""
+
+    cost_wrong: Annotated[Positive | None, _cost("What a wrong answer costs.", "W")] = None
+    cost_review: Annotated[Positive | None, _cost("What a rejection costs.", "R")] = None
+    cost_saying: Annotated[
+        list[str] | dict[str, float] | None,
+        _cost("Instead of W, for saying this class wrongly. May be repeated.", "CLASS=COST"),
+    ] = None
+    cost_missing: Annotated[
+        list[str] | dict[str, float] | None,
+        _cost("Instead of W, for taking this class for another. May be repeated.", "CLASS=COST"),
+    ] = None
+    unknown_share: Annotated[
+        float | None, _cost("The share of traffic that is of no class.", "S")
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class TargetOptions(CostOptions):
+    """What the thresholds are to achieve: costs, or at most one of the three shares."""
 
     recall: Annotated[
         float | None,
@@ -90,6 +111,14 @@ class TargetOptions(_Strict):
         float | None,
         _target("At most this share of accepted images is wrong, with 95% confidence."),
     ] = None
+    always_review: Annotated[
+        list[str] | str | None,
+        Help("Reject every answer that names this class. May be repeated.", "CLASS", _BY_CLASS),
+    ] = None
+    one_threshold: Annotated[
+        bool,
+        Help("With costs or --max-error, treat all classes as equally reliable.", panel=_BY_CLASS),
+    ] = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -23,6 +23,7 @@ from sircplus.bundle.manifest import (
     content_id,
 )
 from sircplus.bundle.reading import Bundle
+from sircplus_calibration.fitting.alternatives import fit_alternatives
 from sircplus_calibration.fitting.study import Study
 from sircplus_calibration.fitting.variant import FittedVariant
 from sircplus_calibration.report.calibration_report import calibration_report
@@ -77,6 +78,8 @@ def package(manifest: Manifest, files: Mapping[str, bytes]) -> Bundle:
     """A bundle in memory, ready to publish."""
     hashes = {name: _sha256(files[name]) for name in sorted(files)}
     manifest = manifest.model_copy(update={"files": hashes, "format_version": FORMAT_VERSION})
+    alternatives = fit_alternatives(Bundle(manifest, files))
+    manifest = manifest.model_copy(update={"alternatives": alternatives})
     manifest = manifest.model_copy(update={"id": content_id(manifest.model_dump(mode="json"))})
     report = calibration_report(Bundle(manifest, files)).encode()
     manifest = manifest.model_copy(update={"files": hashes | {REPORT_FILE: _sha256(report)}})

@@ -1,26 +1,32 @@
 """The decision rule. Live answers, fitting, evaluation and the reports all apply this one."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from sircplus.arrays import Array, Tensors
 from sircplus.bundle.manifest import OperatingPoint
+from sircplus.chance import by_class
 
 
 class Decisions(NamedTuple):
-    """For each image: which stage answers, with what, and the threshold that applies to it."""
+    """For each image: which stage answers, with what, and the threshold that applies to it.
+
+    A `withheld` image is of a predicted class that is always reviewed.
+    """
 
     stage: Array
     predicted: Array
     confidence: Array
     threshold: Array
+    withheld: Array
 
     @property
     def accepted(self) -> Array:
-        return self.confidence >= self.threshold
+        accepted: Array = (self.confidence >= self.threshold) & ~self.withheld
+        return accepted
 
 
 @dataclass(frozen=True)
@@ -29,11 +35,15 @@ class Rule:
 
     threshold: float
     exit_confidence: float | None = None
+    class_thresholds: dict[int, float] = field(default_factory=dict)
+    always_review: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, point: OperatingPoint) -> Self:
         """The rule that a bundle stores."""
-        return cls(point.threshold, point.exit_confidence)
+        return cls(
+            point.threshold, point.exit_confidence, point.class_thresholds, point.always_review
+        )
 
     def exits_early(self, first: Tensors) -> Array:
         """Where a cascade's first stage answers."""
@@ -42,13 +52,14 @@ class Rule:
 
     def decide_at(self, stage: int, columns: Tensors, *, last: bool) -> Decisions:
         """For images that this stage answers."""
-        confidence = columns["confidence"]
-        threshold = np.full(len(confidence), self.threshold)
+        confidence, predicted = columns["confidence"], columns["predicted"]
+        threshold = by_class(self.class_thresholds if last else {}, predicted, self.threshold)
         if not last and self.exit_confidence is not None:
-            # On the last stage's scale: in order, and never rejected.
+            # On the last stage's scale: in order, and never below the threshold.
             confidence = threshold + (confidence - self.exit_confidence)
         stages = np.full(len(confidence), stage)
-        return Decisions(stages, columns["predicted"], confidence, threshold)
+        withheld = (predicted[:, None] == self.always_review).any(axis=1)
+        return Decisions(stages, predicted, confidence, threshold, withheld)
 
     def decide(self, stages: Sequence[Tensors]) -> Decisions:
         """For images that every stage has scored."""

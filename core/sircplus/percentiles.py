@@ -7,6 +7,7 @@ from sircplus.arrays import Array
 from sircplus.bundle.manifest import OperatingPoint
 from sircplus.bundle.stored_scores import CalibrationRows
 from sircplus.decision import Rule
+from sircplus.reasons import strangeness
 from sircplus.stage import LoadedStage
 
 
@@ -28,6 +29,7 @@ class Percentiles:
         self.decisions = decisions = Rule.of(point).decide(columns)
         self.correct_confidence = Ranking(decisions.confidence[rows.correct(decisions.predicted)])
         self.confidence = Ranking(decisions.confidence)
+        self.strangeness = Ranking(strangeness(stages[-1].variant.recipe, columns[-1]))
         self.scores = [
             {
                 name: Ranking(columns[index][name][decisions.stage == index])

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-Reason = Literal["uncertain", "unfamiliar"]
+Reason = Literal["uncertain", "unfamiliar", "always_review"]
 
 
 class ClassProbability(BaseModel):
@@ -15,15 +15,25 @@ class ClassProbability(BaseModel):
 
 class Prediction(BaseModel):
     decision: Literal["accept", "reject"] = Field(
-        description="`accept` exactly when `confidence >= threshold`."
+        description="`accept` exactly when `confidence >= threshold`, unless the predicted class "
+        "is always reviewed."
     )
     reason: Reason | None = Field(
         description="Why it was rejected: `unfamiliar` if it is unlike the calibration images, "
-        "`uncertain` if the class is in doubt. Null when accepted."
+        "`uncertain` if the class is in doubt, `always_review` if the predicted class is never "
+        "answered. Null when accepted."
+    )
+    explanation: str | None = Field(
+        None, description="The reason in a sentence, for people. Null when accepted."
     )
     prediction: ClassProbability
+    chance_right: float | None = Field(
+        None,
+        description="The calibrated probability that the prediction is right. Null if the bundle "
+        "was calibrated without labels.",
+    )
     confidence: float = Field(description="Higher is safer. Not a probability.")
-    threshold: float
+    threshold: float = Field(description="The one that applied to this answer.")
     percentile: float = Field(
         description="The share of correctly classified validation images with a lower confidence."
     )

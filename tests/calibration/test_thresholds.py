@@ -5,11 +5,12 @@ import pytest
 
 from sircplus.errors import UsageError
 from sircplus_calibration.fitting.guarantee import guaranteed_threshold
+from sircplus_calibration.fitting.targets import choose_target
 from sircplus_calibration.fitting.thresholds import (
     UnreachableTargetError,
-    choose_target,
     share_threshold,
 )
+from sircplus_calibration.options import TargetOptions
 
 DRAWS = 1000
 BASE_ERROR = 0.2
@@ -90,4 +91,4 @@ def test_a_refusal_says_what_would_work():
 )
 def test_a_mistaken_target(options, advice):
     with pytest.raises(UsageError, match=advice):
-        choose_target(**options)
+        choose_target(TargetOptions(**options), None)

@@ -54,7 +54,8 @@ def test_it_agrees_with_v1(client, server, samples, binary_in, binary_out):
     answers = [server.predict(path).json() for path in samples]
     for answer in answers:
         answer |= answer["prediction"]
-        answer |= {"accepted": answer["decision"] == "accept", "reason": answer["reason"] or ""}
+        answer |= {"accepted": answer["decision"] == "accept"}
+        answer |= {name: answer[name] or "" for name in ("reason", "explanation")}
     for name in names:
         expected = pytest.approx([answer[name] for answer in answers], abs=5e-3)
         assert texts(result.as_numpy(name).tolist()) == expected, name

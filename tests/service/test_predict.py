@@ -129,7 +129,7 @@ def test_the_model_is_described_as_in_its_manifest(server, bundle):
     model = server.client.get("/v1/model").json()
     point = manifest["operating_points"][model["precision"]]
     assert (model["bundle_id"], model["classes"]) == (manifest["id"], list("0123456789"))
-    assert model["target"] == {"kind": "recall", "value": 0.95}
+    assert model["target"] == manifest["target"] | {"kind": "recall", "value": 0.95}
     assert model["threshold"] == point["threshold"]
     assert model["threshold_percentile"] == pytest.approx(0.05, abs=0.02)
     rate = point["expected"]["rejection_rate"]["value"]
@@ -141,7 +141,7 @@ def test_the_model_is_described_as_in_its_manifest(server, bundle):
 
 def test_decisions_are_counted_by_reason_and_apart_from_errors(server, answers):
     def counts():
-        reasons = ("none", "uncertain", "unfamiliar")
+        reasons = ("none", "uncertain", "unfamiliar", "always_review")
         return Counter(
             {
                 reason: server.metric("sircplus_decisions_total", reason=reason)

@@ -110,6 +110,8 @@ def _facts(images: ImageSet, digests: Array, rows: CalibrationRows, log: RunLog)
 
 
 def _check_target(target: Target, found: AtThreshold, log: RunLog) -> None:
+    if target.kind == "cost":
+        return
     if target.kind == "max_error":
         rate = found.accepted_error
         missed = rate is not None and rate.low > target.value

@@ -37,10 +37,18 @@ class _Tally:
 
 
 def guaranteed_threshold(
-    confidence: Array, wrong: Array, reserved: Array, max_error: float, risk: float = RISK
+    confidence: Array,
+    wrong: Array,
+    reserved: Array,
+    max_error: float,
+    risk: float = RISK,
+    *,
+    advice: bool = True,
 ) -> float:
-    """The most lenient candidate that passes. An infinite confidence is always accepted."""
+    """The most lenient candidate that passes. +∞ is always accepted, and −∞ never."""
     proposers = confidence[~reserved & np.isfinite(confidence)]
+    if not len(proposers):
+        raise UnreachableTargetError("No validation image is left for a threshold to decide.")
     candidates = np.quantile(proposers, 1 - _COVERAGES / 100, method="lower")
     accepts = confidence >= candidates[:, None]
     guide, test = (
@@ -67,6 +75,8 @@ def guaranteed_threshold(
         f"The data cannot guarantee an error of at most {100 * max_error:g}% among accepted "
         f"images: {reserved.sum():,} of the {len(reserved):,} validation images test it."
     )
+    if not advice:
+        raise UnreachableTargetError(message)
     bounds = (step / 1000 for step in range(math.ceil(1000 * max_error), 1000))
     if best := next((bound for bound in bounds if last_to_pass(bound) is not None), None):
         message += f" The best it supports is --max-error {best:g}."

@@ -1,18 +1,19 @@
-"""From stored scores and a target to the threshold, the cascade's exit and the expected rates."""
+"""From stored scores and a target to the thresholds, the cascade's exit and the expected rates."""
 
 from collections.abc import Sequence
 
+import numpy as np
 from scipy.stats import binomtest
 
 from sircplus.arrays import Array
-from sircplus.bundle.manifest import Expected, OperatingPoint, Rate, Target, Usual
-from sircplus.bundle.stored_scores import CalibrationRows, ScoredVariant, StoredScores
-from sircplus.decision import Rule, before_threshold
+from sircplus.bundle.manifest import Expected, OperatingPoint, Prices, Rate, Target, Usual
+from sircplus.bundle.stored_scores import UNLABELLED, CalibrationRows, ScoredVariant
+from sircplus.chance_fit import ASSUMED_UNKNOWNS, Evidence, fit_chances
+from sircplus.decision import Decisions, Rule
 from sircplus.errors import UsageError
 from sircplus.reasons import fit_usual, reasons
-from sircplus_calibration.fitting.cascade import choose_exit
-from sircplus_calibration.fitting.guarantee import RISK, guaranteed_threshold
-from sircplus_calibration.fitting.thresholds import UnreachableTargetError, share_threshold
+from sircplus_calibration.fitting.costs import folds, image_costs, mean_cost, mixed
+from sircplus_calibration.fitting.rules import RuleFit
 
 
 def fit_operating_point(
@@ -23,25 +24,23 @@ def fit_operating_point(
 ) -> OperatingPoint:
     """`precisions_tried` share a guarantee's 5%, since all rows help to choose among them."""
     if target.kind != "coverage" and not rows.labelled:
+        option = "cost-wrong" if target.prices else target.kind.replace("_", "-")
         raise UsageError(
-            f"--{target.kind.replace('_', '-')} needs labels: a folder for each class, or a CSV of "
-            "path and label. Without labels, use --coverage."
+            f"--{option} needs labels: a folder for each class, or a CSV of path and label. "
+            "Without labels, use --coverage."
         )
-    scores = [stage.scores for stage in stages]
-    exit_confidence = choose_exit(scores[0], scores[1], rows, target) if len(scores) > 1 else None
-    try:
-        threshold = _threshold(scores, exit_confidence, rows, target, RISK / precisions_tried)
-    except UnreachableTargetError as error:
-        if exit_confidence is None:
-            raise
-        raise UnreachableTargetError(f"{error} Or try without --fast-model.") from error
-    usual = fit_usual(stages[-1].variant.recipe, scores[-1].validation, threshold)
+    fit = RuleFit(stages, rows, target, precisions_tried)
+    rule = fit.rule()
+    usual = fit_usual(stages[-1].variant.recipe, fit.columns[-1], rule.threshold)
     return OperatingPoint(
         precisions=tuple(stage.precision for stage in stages),
-        threshold=threshold,
-        exit_confidence=exit_confidence,
+        threshold=rule.threshold,
+        class_thresholds=rule.class_thresholds,
+        always_review=rule.always_review,
+        exit_confidence=rule.exit_confidence,
         usual=usual,
-        expected=_expected(stages, rows, Rule(threshold, exit_confidence), usual),
+        chances=fit_chances(stages, rows, rule.exit_confidence, target.unknown_share or 0),
+        expected=_expected(fit, rule, usual),
     )
 
 
@@ -53,43 +52,51 @@ def rate(events: Array) -> Rate:
     return Rate(value=float(events.mean()), low=interval.low, high=interval.high)
 
 
-def _threshold(
-    scores: Sequence[StoredScores],
-    exit_confidence: float | None,
+def judged_decisions(fit: RuleFit, rule: Rule) -> Decisions:
+    """For the validation images. A cost target's thresholds go where mistakes happen to be few,
+    so there each image is decided by thresholds that were fitted without it."""
+    decisions = rule.decide(fit.columns)
+    if fit.target.prices:
+        for held_out in folds(len(fit.rows.labels)):
+            others = fit.cost_rule(~held_out).decide(fit.columns)
+            decisions.threshold[held_out] = others.threshold[held_out]
+            decisions.confidence[held_out] = others.confidence[held_out]
+    return decisions
+
+
+def expected_cost(
+    decisions: Decisions,
+    last: ScoredVariant,
     rows: CalibrationRows,
-    target: Target,
-    risk: float,
-) -> float:
-    answers = before_threshold([stage.validation for stage in scores], exit_confidence)
-    confidence, correct = answers.confidence, rows.correct(answers.predicted)
-    if target.kind == "max_error":
-        if not rows.reserved.any():
-            raise UnreachableTargetError(
-                f"With only {len(correct)} validation images, none were reserved to test a "
-                "guarantee on. Calibrate with a few hundred."
-            )
-        return guaranteed_threshold(confidence, ~correct, rows.reserved, target.value, risk)
-    if target.kind == "recall":
-        threshold = share_threshold(
-            confidence[correct], target.value, "correctly classified images"
-        )
-    else:
-        threshold = share_threshold(confidence, target.value)
-    return min(threshold, float(scores[-1].validation["confidence"].max()))
+    prices: Prices,
+    unknown_share: float | None,
+) -> Rate:
+    """Of an image in traffic that has this share of unknown ones."""
+    accepted, predicted = decisions.accepted, decisions.predicted
+    known = mean_cost(image_costs(prices, accepted, predicted, rows.labels), prices)
+    if not unknown_share:
+        return known
+    costs = image_costs(prices, accepted, predicted, np.full(len(predicted), UNLABELLED))
+    examples = ASSUMED_UNKNOWNS + len(last.scores.unknown.get("confidence", ()))
+    unknown = mean_cost(costs, prices, Evidence.of(last, rows, unknown_share).unknown, examples)
+    return mixed([known, unknown], [1 - unknown_share, unknown_share])
 
 
-def _expected(
-    stages: Sequence[ScoredVariant], rows: CalibrationRows, rule: Rule, usual: Usual
-) -> Expected:
-    columns = [stage.scores.validation for stage in stages]
-    decisions = rule.decide(columns)
+def _expected(fit: RuleFit, rule: Rule, usual: Usual) -> Expected:
+    rows, last, target = fit.rows, fit.stages[-1], fit.target
+    decisions = rule.decide(fit.columns)
     accepted, correct = decisions.accepted, rows.correct(decisions.predicted)
-    unfamiliar = reasons(decisions, stages[-1].variant, usual, columns[-1]) == "unfamiliar"
+    unfamiliar = reasons(decisions, last.variant, usual, fit.columns[-1]) == "unfamiliar"
+    cost = None
+    if target.prices:
+        judged = judged_decisions(fit, rule)
+        cost = expected_cost(judged, last, rows, target.prices, target.unknown_share)
     return Expected(
         rejection_rate=rate(~accepted),
         unfamiliar_rate=rate(unfamiliar),
-        early_exit_rate=rate(decisions.stage == 0) if len(stages) > 1 else None,
+        early_exit_rate=rate(decisions.stage == 0) if len(fit.stages) > 1 else None,
         accuracy=rate(correct) if rows.labelled else None,
-        recall=rate(accepted[correct]) if rows.labelled else None,
-        accepted_error=rate(~correct[accepted]) if rows.labelled else None,
+        recall=rate(accepted[correct & ~decisions.withheld]) if rows.labelled else None,
+        accepted_error=rate(~correct[accepted]) if rows.labelled and accepted.any() else None,
+        cost=cost,
     )

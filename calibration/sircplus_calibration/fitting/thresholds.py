@@ -6,28 +6,11 @@ from fractions import Fraction
 import numpy as np
 
 from sircplus.arrays import Array
-from sircplus.bundle.manifest import Target
 from sircplus.errors import UsageError
-from sircplus_calibration.options import DEFAULT_RECALL
 
 
 class UnreachableTargetError(UsageError):
     """The validation data cannot support the target."""
-
-
-def choose_target(
-    recall: float | None = None, coverage: float | None = None, max_error: float | None = None
-) -> Target:
-    """The one target that was given, or the default recall."""
-    options = {"recall": recall, "coverage": coverage, "max_error": max_error}
-    given = {kind: value for kind, value in options.items() if value is not None}
-    if len(given) > 1:
-        raise UsageError("Give only one of --recall, --coverage and --max-error.")
-    kind, value = next(iter(given.items()), ("recall", DEFAULT_RECALL))
-    if not 0 < value < 1:
-        hint = f" For {value:g}%, write {value / 100:g}." if 1 <= value < 100 else ""
-        raise UsageError(f"--{kind.replace('_', '-')} is a share between 0 and 1.{hint}")
-    return Target.model_validate({"kind": kind, "value": value})
 
 
 def rows_needed(share: float) -> int:

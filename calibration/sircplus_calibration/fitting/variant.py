@@ -91,9 +91,8 @@ def _stored(
 ) -> FittedVariant:
     rows, groups, stem = study.split.rows, reference.groups, f"{graph.role}-{graph.precision}"
     outliers = "known" if outputs.known and not study.synthetic else "synthetic"
-    scores = StoredScores(
-        *(_columns(recipe, tables[name]) for name in ("validation", outliers, "probes"))
-    )
+    sets = ("validation", outliers, "probes", *(["known"] if outputs.known else []))
+    scores = StoredScores(*(_columns(recipe, tables[name]) for name in sets))
     variant = Variant(
         graph=f"{stem}.onnx",
         statistics={group: f"{stem}.{group}.safetensors" for group in groups},

@@ -12,7 +12,8 @@ from sircplus_calibration.fitting.operating_point import fit_operating_point
 from sircplus_calibration.fitting.score_names import parse_score
 from sircplus_calibration.fitting.screening import screen
 from sircplus_calibration.fitting.study import Study, exact_graph, plan_study
-from sircplus_calibration.fitting.thresholds import UnreachableTargetError, choose_target
+from sircplus_calibration.fitting.targets import choose_target
+from sircplus_calibration.fitting.thresholds import UnreachableTargetError
 from sircplus_calibration.fitting.variant import FittedVariant, fit_variant
 from sircplus_calibration.inputs import Inputs, load_inputs
 from sircplus_calibration.options import CalibrateOptions
@@ -32,12 +33,13 @@ def calibrate(options: CalibrateOptions) -> Bundle:
 
         calibrate(net, val="data/val", out="bundle", input_size=224, resize=256, mean=0.5, std=0.5)
     """
-    target = choose_target(options.recall, options.coverage, options.max_error)
+    choose_target(options, None)  # refuses before the model is loaded, if it must
     _check_score(options)
     check_destination(options.out)
     log = RunLog(progress=options.progress)
     with open_workers(options.device, options.ray_address) as workers:
         inputs = load_inputs(options.model, options, log)
+        target = choose_target(options, inputs.classes)
         with extracting(inputs.preprocessing, workers, log, options) as extraction:
             bundle = _fit_bundle(options, target, inputs, extraction)
     publish(bundle, options.out)

@@ -20,8 +20,7 @@ _EVEN = Costs(alpha=0.5, beta=0.5)
 def calibration_report(bundle: Bundle) -> str:
     """The page, for the precision that is served where the bundle was made."""
     manifest = bundle.manifest
-    # Calibration adds a precision only if it is faster, so that one is served where it was made.
-    precision = min(manifest.operating_points, key=lambda name: name == "fp32")
+    precision = manifest.fastest_precision
     point = manifest.operating_points[precision]
     outcomes, recipe = _stored_outcomes(bundle, point), manifest.variants(point)[-1].recipe
     groups = kinds(outcomes, "Outliers")

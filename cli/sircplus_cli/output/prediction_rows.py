@@ -13,16 +13,18 @@ from sircplus_cli.output.terminal import printable
 
 _CSV_COLUMNS = (
     *("path", "decision", "reason", "label", "class_index", "probability", "confidence"),
-    *("threshold", "percentile", "stage", "bundle_id", "error"),
+    *("threshold", "percentile", "stage", "bundle_id", "error", "chance_right", "explanation"),
 )
-_TABLE_ROW = "{:<10}  {:<24}  {:>11}  {:>10}  {}"
+_TABLE_ROW = "{:<13}  {:<24}  {:>12}  {:>11}  {:>10}  {}"
 
 
 def _table_row(out: TextIO, path: str, outcome: Outcome, first: bool) -> None:
     if first:
         typer.secho(
             "decision  "
-            + _TABLE_ROW.format("reason", "label", "probability", "confidence", "path"),
+            + _TABLE_ROW.format(
+                "reason", "label", "chance_right", "probability", "confidence", "path"
+            ),
             file=out,
             bold=True,
         )
@@ -34,11 +36,14 @@ def _table_row(out: TextIO, path: str, outcome: Outcome, first: bool) -> None:
         cells = (
             outcome.reason or "",
             top.label,
+            "" if outcome.chance_right is None else f"{outcome.chance_right:.3f}",
             f"{top.probability:.3f}",
             f"{outcome.confidence:.3f}",
         )
         rest = _TABLE_ROW.format(*cells, path)
     typer.echo(typer.style(f"{verdict:<10}", fg=colour) + printable(rest), file=out)
+    if not isinstance(outcome, SircplusError) and outcome.explanation:
+        typer.secho(f"{'':<10}{printable(outcome.explanation)}", file=out, dim=True)
 
 
 def _json_line(out: TextIO, path: str, outcome: Outcome, first: bool) -> None:

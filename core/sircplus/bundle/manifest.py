@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from sircplus.backends.base import Precision
+from sircplus.chance import Chance
 from sircplus.images.preprocessing import Preprocessing
 from sircplus.scores.recipe import Recipe
 
@@ -24,13 +25,51 @@ class _Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
-class Target(_Record):
-    """What the threshold was fitted to achieve."""
+class Prices(_Record):
+    """What a wrong answer and a review cost. `saying` and `missing` replace `wrong` by class."""
 
-    kind: Literal["recall", "coverage", "max_error"]
+    wrong: float = Field(gt=0)
+    review: float = Field(gt=0)
+    saying: dict[int, float] = {}
+    missing: dict[int, float] = {}
+
+    @property
+    def break_even(self) -> float:
+        """The chance of being right from which an answer costs less than a review."""
+        return 1 - self.review / self.wrong
+
+    @property
+    def highest(self) -> float:
+        return max([self.wrong, *self.saying.values(), *self.missing.values()])
+
+
+class Target(_Record):
+    """What the thresholds were fitted to achieve.
+
+    Only a cost target has `prices` and an `unknown_share`. Its `value` is their break-even.
+    """
+
+    kind: Literal["recall", "coverage", "max_error", "cost"]
     value: float = Field(gt=0, lt=1)
+    prices: Prices | None = None
+    unknown_share: float | None = Field(None, ge=0, lt=1)
+    by_class: bool = False
+    always_review: tuple[int, ...] = ()
+
+    @classmethod
+    def of_prices(cls, prices: Prices, unknown_share: float = 0) -> Self:
+        """The cost target, with thresholds by class."""
+        value = prices.break_even
+        return cls(
+            kind="cost", value=value, prices=prices, unknown_share=unknown_share, by_class=True
+        )
 
     def __str__(self) -> str:
+        if prices := self.prices:
+            return (
+                f"the least cost, where a wrong answer costs {prices.wrong:g} and a review "
+                f"{prices.review:g}"
+            )
         share = f"{100 * self.value:g}%"
         return {
             "recall": f"accept {share} of correctly classified images",
@@ -40,7 +79,7 @@ class Target(_Record):
 
 
 class Rate(_Record):
-    """A share with its 95% interval."""
+    """A share, or a mean cost, with its 95% interval."""
 
     value: float
     low: float
@@ -48,7 +87,10 @@ class Rate(_Record):
 
 
 class Expected(_Record):
-    """Rates on the validation images. Those that need labels are null without them."""
+    """Rates on the validation images. Those that need labels are null without them.
+
+    `cost` is a cost target's, for an image of its traffic, on rows that did not fit it.
+    """
 
     rejection_rate: Rate
     unfamiliar_rate: Rate
@@ -56,6 +98,7 @@ class Expected(_Record):
     accuracy: Rate | None = None
     recall: Rate | None = None
     accepted_error: Rate | None = None
+    cost: Rate | None = None
 
 
 class Variant(_Record):
@@ -77,7 +120,8 @@ class Usual(_Record):
     """What a rejection is compared with to find its reason: the medians of the validation images
     that reach the threshold, and the penalty that few validation images exceed."""
 
-    certainty: float
+    primary: float
+    disagreement: float
     unfamiliarity: float
     unfamiliarity_limit: float
 
@@ -86,13 +130,17 @@ class OperatingPoint(_Record):
     """One way to serve the bundle: a variant of each stage, and the threshold fitted for them.
 
     In a cascade the first stage answers where its confidence reaches `exit_confidence`; where
-    that is null, it never does.
+    that is null, it never does. `threshold` is for the predicted classes that are not in
+    `class_thresholds`. `chances` has one for each stage; it is null without labels and in format 1.
     """
 
     precisions: tuple[Precision, ...]
     threshold: float
+    class_thresholds: dict[int, float] = {}
+    always_review: tuple[int, ...] = ()
     exit_confidence: float | None = None
     usual: Usual | None = None
+    chances: tuple[Chance, ...] | None = None
     expected: Expected
 
     def mean_time(self, stage_times: list[float]) -> float:
@@ -101,6 +149,15 @@ class OperatingPoint(_Record):
         if early is None or self.exit_confidence is None:
             return stage_times[-1]
         return stage_times[0] + (1 - early.value) * stage_times[1]
+
+
+class Alternative(_Record):
+    """What a target would give on the validation images. `cost` is at the bundle's own prices."""
+
+    target: Target
+    answered: float
+    wrong: float | None
+    cost: float | None
 
 
 class Counts(_Record):
@@ -133,6 +190,7 @@ class Manifest(_Record):
     target: Target
     stages: tuple[Stage, ...] = Field(min_length=1, max_length=2)
     operating_points: dict[Precision, OperatingPoint]
+    alternatives: tuple[Alternative, ...] = ()
     precisions_tried: int = Field(1, ge=1)
     counts: Counts
     files: dict[FileName, str] = {}
@@ -147,6 +205,11 @@ class Manifest(_Record):
                 if precision not in stage.variants:
                     raise ValueError(f"a stage has no {precision} variant")
         return self
+
+    @property
+    def fastest_precision(self) -> Precision:
+        """Calibration adds a precision only if it is faster, so it is served where it was made."""
+        return min(self.operating_points, key=lambda name: name == "fp32")
 
     def variants(self, point: OperatingPoint) -> list[Variant]:
         return [s.variants[p] for s, p in zip(self.stages, point.precisions, strict=True)]

@@ -1,6 +1,6 @@
 """The scores that calibration leaves in a bundle, for percentiles, probes and retargeting."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Self
 
 import numpy as np
@@ -14,11 +14,16 @@ UNLABELLED = -1
 
 @dataclass(frozen=True)
 class StoredScores:
-    """One variant's columns (`predicted`, `confidence`, `penalty`, its scores) for three sets."""
+    """One variant's columns (`predicted`, `confidence`, `penalty`, its scores) for each set.
+
+    `outliers` are synthetic. `unknown` are real images of no class, if calibration had any, each
+    scored as if it had not been given. Only their `confidence` is read.
+    """
 
     validation: Tensors
     outliers: Tensors
     probes: Tensors
+    unknown: Tensors = field(default_factory=dict)
 
     @classmethod
     def unpack(cls, tensors: Tensors) -> Self:

@@ -39,6 +39,9 @@ OUTPUTS = {
     "percentile": Output("FP64", lambda answer: answer.percentile),
     "stage": Output("INT64", lambda answer: answer.stage),
     "bundle_id": Output("BYTES", lambda answer: answer.bundle_id),
+    # A tensor has no null, and JSON no NaN.
+    "chance_right": Output("FP64", lambda a: -1.0 if a.chance_right is None else a.chance_right),
+    "explanation": Output("BYTES", lambda answer: answer.explanation or ""),
 }
 
 
