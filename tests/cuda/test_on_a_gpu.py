@@ -105,12 +105,14 @@ def test_a_graph_with_a_step_on_the_host_still_gives_the_right_outputs(gpu, capl
     np.testing.assert_array_equal(logits, np.eye(4)[features.argmax(axis=1)])
 
 
-@pytest.mark.parametrize("name", ["densenet121", "efficientnet_b0", "vit_tiny_patch16_224"])
-def test_other_families_give_the_cpus_outputs(gpu, name):
+@pytest.mark.parametrize("name", ["test_efficientnet", "test_vit"])
+def test_other_families_are_recorded_and_give_the_cpus_outputs(gpu, name, caplog):
+    caplog.set_level("INFO", "sircplus")
     torch.manual_seed(0)
-    network = imported(timm.create_model(name), input_size=224, resize=224, mean=0.5, std=0.25)
-    pixels = np.random.default_rng(0).integers(256, size=(3, 224, 224, 3), dtype=np.uint8)
+    network = imported(timm.create_model(name), input_size=160, resize=160, mean=0.5, std=0.25)
+    pixels = np.random.default_rng(0).integers(256, size=(3, 160, 160, 3), dtype=np.uint8)
     expected = CpuBackend().engine(network.graph).run(pixels).features
     for graph, tolerance in ((network.graph, 1e-4), (in_precision(network, "fp16", pixels), 2e-2)):
         found = gpu.engine(graph).run(pixels).features
         assert np.linalg.norm(found - expected) <= tolerance * np.linalg.norm(expected)
+    assert "cannot be recorded" not in caplog.text

@@ -120,6 +120,7 @@ def resolve_preprocessing(name: str, declared: Declared, given: InputOptions) ->
                 "resize": resize,
                 "fit": fit,
                 "interpolation": given.interpolation or declared.interpolation,
+                "resizer": "simd",
                 "channels": channels,
                 "bgr": declared.bgr if given.bgr is None else given.bgr,
                 "mean": mean,

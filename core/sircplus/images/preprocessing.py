@@ -3,6 +3,7 @@
 from typing import Annotated, Literal, Self
 
 import numpy as np
+from cykooz_resizer import CropBox, FilterType, ResizeAlg, ResizeOptions, Resizer
 from PIL import Image
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
@@ -12,11 +13,18 @@ Fit = Literal["crop", "squash", "pad"]
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos"]
 Side = Annotated[int, Field(ge=1, le=16384)]
 
+_SIMD_FILTERS = {
+    "bilinear": FilterType.bilinear,
+    "bicubic": FilterType.catmull_rom,
+    "lanczos": FilterType.lanczos3,
+}
+
 
 class Preprocessing(BaseModel):
     """Resize to `resize` as `fit` says, then cut `size` from the centre. Both are (height, width).
 
     `mean` and `std` apply to values in 0..1, in the model's channel order, inside the graph.
+    The `simd` resizer has Pillow's filters at three times its speed, but rounds differently.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
@@ -25,6 +33,7 @@ class Preprocessing(BaseModel):
     resize: tuple[Side, Side]
     fit: Fit = "crop"
     interpolation: Interpolation = "bilinear"
+    resizer: Literal["pillow", "simd"] = "pillow"
     channels: Literal[1, 3] = 3
     bgr: bool = False
     mean: tuple[float, ...]
@@ -58,11 +67,11 @@ class Preprocessing(BaseModel):
         height, width = self.size
         scaled_width, scaled_height = self._scaled_size(*picture.size)
         left, top = _centred(scaled_width, width), _centred(scaled_height, height)
-        resample = Image.Resampling[self.interpolation.upper()]
         if self.fit == "pad":
             fill = [round(255 * value) for value in (self.mean[::-1] if self.bgr else self.mean)]
             canvas = Image.new("RGB" if self.channels == 3 else "L", (width, height), tuple(fill))
-            canvas.paste(picture.resize((scaled_width, scaled_height), resample), (-left, -top))
+            whole = self._resized(picture, (scaled_width, scaled_height), (0, 0, *picture.size))
+            canvas.paste(whole, (-left, -top))
             return canvas
         # Resampling only the window that survives the crop keeps a 20,000 × 8 strip small.
         box = (
@@ -71,7 +80,21 @@ class Preprocessing(BaseModel):
             (left + width) * picture.width / scaled_width,
             (top + height) * picture.height / scaled_height,
         )
-        return picture.resize((width, height), resample, box=box)
+        return self._resized(picture, (width, height), box)
+
+    def _resized(
+        self, picture: Image.Image, size: tuple[int, int], box: tuple[float, float, float, float]
+    ) -> Image.Image:
+        if self.resizer == "pillow" or self.interpolation not in _SIMD_FILTERS:
+            return picture.resize(size, Image.Resampling[self.interpolation.upper()], box=box)
+        left, top, right, bottom = box
+        options = ResizeOptions(
+            ResizeAlg.convolution(_SIMD_FILTERS[self.interpolation]),
+            crop_box=CropBox(left, top, right - left, bottom - top),
+        )
+        resized = Image.new(picture.mode, size)
+        Resizer().resize_pil(picture, resized, options)
+        return resized
 
     def _scaled_size(self, width: int, height: int) -> tuple[int, int]:
         goal_height, goal_width = self.resize

@@ -80,9 +80,12 @@ class _CudaEngine(Engine):
     def __init__(self, graph: bytes, index: int) -> None:
         import onnx
 
-        weights = onnx.load_from_string(graph).graph.initializer
-        half = any(tensor.data_type == onnx.TensorProto.FLOAT16 for tensor in weights)
-        self._session = GpuSession(graph, index, half=half)
+        parsed = onnx.load_from_string(graph).graph
+        half = any(tensor.data_type == onnx.TensorProto.FLOAT16 for tensor in parsed.initializer)
+        # Under `prefer_nhwc`, a transformer's shapes are worked out on the device and fetched back.
+        channels_last = half and all(node.op_type != "Shape" for node in parsed.node)
+        # Without `use_tf32` no convolution gets the tensor cores, whatever its precision.
+        self._session = GpuSession(graph, index, use_tf32=int(half), prefer_nhwc=int(channels_last))
 
     def _run(self, pixels: Array) -> list[Array]:
         return self._session.run(pixels)

@@ -4,6 +4,7 @@ import logging
 import threading
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -21,12 +22,11 @@ BATCH_SIZES = (1, 2, 4, 8, 12, 16, 24, 32)
 _TYPES: dict[str, type[np.generic]] = {"tensor(uint8)": np.uint8, "tensor(float)": np.float32}
 
 
-def provider(index: int, *, half: bool = False, **options: object) -> Provider:
-    """Without `use_tf32` no convolution gets the tensor cores, so fp16 needs it and fp32 not."""
+def provider(index: int, **options: object) -> Provider:
+    """Exact fp32, unless `options` say otherwise."""
     return "CUDAExecutionProvider", {
         "device_id": index,
-        "use_tf32": int(half),
-        "prefer_nhwc": int(half),
+        "use_tf32": 0,
         "cudnn_conv_algo_search": "HEURISTIC",
         "arena_extend_strategy": "kSameAsRequested",
         **options,
@@ -40,13 +40,13 @@ class GpuSession:
     launch for each layer, and keeps short the turns that workers take on a shared GPU.
     """
 
-    def __init__(self, graph: bytes, index: int, *, half: bool = False) -> None:
+    def __init__(self, graph: bytes, index: int, **options: object) -> None:
         self._turn = threading.Lock()
         with setup_lock:
             self._stream = stream = Stream(index)
             sessions: list[Any] = []
             weakref.finalize(self, _close, sessions, stream).atexit = False
-            on_stream = provider(index, half=half, user_compute_stream=stream.handle.value)
+            on_stream = provider(index, user_compute_stream=stream.handle.value, **options)
             sessions.append(open_session(graph, on_stream))
             self._session = weakref.proxy(sessions[0])
             self._buffers = {
@@ -112,6 +112,8 @@ class GpuSession:
                         raise ValueError("its replay gives other outputs")
         except Exception as error:  # ONNX Runtime's errors share no base class
             logger.info("This graph runs layer by layer, since it cannot be recorded: %s", error)
+            with suppress(Exception):  # CUDA reports a spoilt recording once more, to the next run
+                self._finish(steps[1])
             return {}
         return recordings
 
