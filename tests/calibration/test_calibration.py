@@ -12,7 +12,6 @@ from sircplus.errors import UsageError
 from sircplus.scores import SCORES
 from sircplus_calibration import retarget
 from sircplus_calibration.execution.extraction import pixel_digest
-from sircplus_calibration.fitting import faster_variant
 from sircplus_calibration.fitting.score_names import LEARNED_BY, RETIRED
 
 
@@ -156,17 +155,6 @@ def test_reserved_rows_shape_nothing(calibrate_digits, digits, tmp_path, train):
 def test_retargeting_gives_what_calibration_would(calibrate_digits, bundle, tmp_path, target):
     moved = retarget(bundle, out=tmp_path / "out", **target).manifest
     assert moved.id == read_manifest(calibrate_digits(**target)).id != read_manifest(bundle).id
-
-
-def test_a_precision_that_costs_accuracy_is_dropped(calibrate_digits, monkeypatch):
-    convert = faster_variant.in_precision
-    # Ranges learned from nearly blank images clip every real one.
-    monkeypatch.setattr(
-        faster_variant, "in_precision", lambda n, p, images: convert(n, p, images // 32 + 248)
-    )
-    bundle = calibrate_digits(precision="int8")
-    assert list(read_manifest(bundle).operating_points) == ["fp32"]
-    assert "less accurate" in warnings_of(bundle)
 
 
 def test_a_cpu_serves_fp32_from_a_bundle_with_fp16(calibrate_digits):

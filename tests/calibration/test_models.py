@@ -19,8 +19,9 @@ from torch import nn
 
 from sircplus.backends.cpu import CpuBackend
 from sircplus.errors import UsageError
+from sircplus_calibration.graph.int8 import Quantizer
 from sircplus_calibration.graph.network import build_network
-from sircplus_calibration.graph.precision import in_precision
+from sircplus_calibration.graph.precision import in_fp16
 from sircplus_calibration.sources.input_options import InputOptions, resolve_preprocessing
 from sircplus_calibration.sources.loading import load_source
 from tests.support.models import export
@@ -169,10 +170,11 @@ def test_a_callable_in_the_working_folder(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("precision", ["int8", "fp16"])
-def test_a_faster_precision_stays_close(precision):
+def test_a_faster_precision_stays_close(precision, tmp_path):
     model = nn.Sequential(nn.Conv2d(3, 3, 3), nn.ReLU(), body(), nn.Flatten(), nn.Linear(8, 4))
     network = imported(model, **PLAIN)
-    graph = in_precision(network, precision, PIXELS)
+    half = precision == "fp16"
+    graph = in_fp16(network, PIXELS) if half else Quantizer(network, PIXELS, tmp_path).graph()
     np.testing.assert_allclose(
         CpuBackend().engine(graph).run(PIXELS).logits, run(network).logits, atol=0.01
     )

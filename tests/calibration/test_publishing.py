@@ -120,10 +120,15 @@ def test_a_rerun_resumes_from_content(calibrate_digits, digits, bundle, tmp_path
     assert decodes(cache=None) == (resumed, 1500)
     assert decodes() == (resumed, 0)
 
-    next((tmp_path / "cache").iterdir()).write_bytes(b"torn")
-    assert decodes()[0] == resumed
+    (stored,) = (tmp_path / "cache").iterdir()
+    content = bytearray(stored.read_bytes())
+    content[len(content) // 2 :: 997] = bytes(len(content[len(content) // 2 :: 997]))
+    for damaged in (content, b"torn" * 100):
+        stored.write_bytes(damaged)
+        assert decodes()[0] == resumed
+    assert decodes() == (resumed, 0)
     shutil.copy(digits / "samples/hard/2-over-3.png", next(val.glob("2/*")))
-    assert 0 < decodes()[1] <= 32
+    assert decodes()[1] == 1
     assert decodes(std=0.99)[1] == 1500
 
 

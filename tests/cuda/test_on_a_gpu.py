@@ -13,7 +13,7 @@ import torch
 from sircplus import SelectiveClassifier
 from sircplus.backends.choice import open_backend
 from sircplus.backends.cpu import CpuBackend
-from sircplus_calibration.graph.precision import in_precision
+from sircplus_calibration.graph.precision import in_fp16
 from tests.calibration.test_models import imported
 from tests.support.processes import Server
 from tests.support.scoring import assert_algebra_is_right
@@ -112,7 +112,7 @@ def test_other_families_are_recorded_and_give_the_cpus_outputs(gpu, name, caplog
     network = imported(timm.create_model(name), input_size=160, resize=160, mean=0.5, std=0.25)
     pixels = np.random.default_rng(0).integers(256, size=(3, 160, 160, 3), dtype=np.uint8)
     expected = CpuBackend().engine(network.graph).run(pixels).features
-    for graph, tolerance in ((network.graph, 1e-4), (in_precision(network, "fp16", pixels), 2e-2)):
+    for graph, tolerance in ((network.graph, 1e-4), (in_fp16(network, pixels), 2e-2)):
         found = gpu.engine(graph).run(pixels).features
         assert np.linalg.norm(found - expected) <= tolerance * np.linalg.norm(expected)
     assert "cannot be recorded" not in caplog.text

@@ -20,8 +20,8 @@ from sircplus.errors import ImageError, UsageError
 from sircplus.images.decoding import decode
 from sircplus.images.preprocessing import Preprocessing
 from sircplus.parallel import batched, threaded_map
-from sircplus_calibration.execution.cache import FeatureCache
-from sircplus_calibration.execution.sketches import sketch
+from sircplus_calibration.execution import sketches
+from sircplus_calibration.execution.cache import FeatureCache, content_key
 from sircplus_calibration.execution.tasks import FILES_PER_TASK, Workers
 from sircplus_calibration.options import ExtractionOptions
 from sircplus_calibration.run_log import RunLog
@@ -49,6 +49,20 @@ class Features:
     def rows(self, selection: Array | slice) -> Self:
         return type(self)(*(column[selection] for column in vars(self).values()))
 
+    def records(self) -> list[bytes]:
+        """Each row but its position, for `from_records`."""
+        table = np.empty(len(self), _record(self.logits.shape[1], self.features.shape[1]))
+        table["widths"] = self.logits.shape[1], self.features.shape[1]
+        for name in _STORED:
+            table[name] = getattr(self, name)
+        return [row.tobytes() for row in table]
+
+    @classmethod
+    def from_records(cls, positions: Array, records: Sequence[bytes]) -> Self:
+        """Rows of one graph, at these positions."""
+        table = np.frombuffer(b"".join(records), _record(*np.frombuffer(records[0], "<i4", 2)))
+        return cls(positions, *(table[name].copy() for name in _STORED))
+
     @property
     def outputs(self) -> Outputs:
         return Outputs(self.logits, self.features)
@@ -57,6 +71,14 @@ class Features:
     def predicted(self) -> Array:
         predicted: Array = self.logits.argmax(axis=1)
         return predicted
+
+
+_STORED = [column.name for column in fields(Features)[1:]]
+
+
+def _record(class_count: int, length: int) -> np.dtype[np.void]:
+    formats = ["<i8", ("<f2", (sketches.LENGTH,)), ("<f4", (class_count,)), ("<f4", (length,))]
+    return np.dtype([("widths", "<i4", 2), *zip(_STORED, formats, strict=True)])
 
 
 def pixel_digest(pixels: Array) -> int:
@@ -70,7 +92,7 @@ def run_pixels(engine: Engine, pixels: Sequence[Array] | Array, backend: Backend
     outputs = [engine.run(np.stack(batch)) for batch in batches]
     logits, features = (np.concatenate(arrays) for arrays in zip(*outputs, strict=True))
     digests = np.array(list(map(pixel_digest, pixels)), np.int64)
-    return Features(np.arange(len(pixels)), digests, sketch(pixels), logits, features)
+    return Features(np.arange(len(pixels)), digests, sketches.sketch(pixels), logits, features)
 
 
 @dataclass(frozen=True)
@@ -94,27 +116,30 @@ class _ExtractionJob:
             ]
         )
 
-        def extract(paths: list[Path]) -> Tensors:
-            if self.cache is None:
-                return self._compute(paths, engine, backend)
-            key = self.cache.key(setting, paths)
-            if (tensors := self.cache.get(key)) is None:
-                tensors = self._compute(paths, engine, backend)
-                self.cache.put(key, tensors)
-            return tensors
+        return lambda paths: self._extract(paths, setting, engine, backend)
 
-        return extract
+    def _extract(
+        self, paths: list[Path], setting: str, engine: Engine, backend: Backend
+    ) -> Tensors:
+        records, keys = {}, {}
+        if self.cache:
+            keys = {at: key for at, path in enumerate(paths) if (key := content_key(path))}
+            found = self.cache.get(setting, list(keys.values()))
+            records = {at: found[key] for at, key in keys.items() if key in found}
 
-    def _compute(self, paths: list[Path], engine: Engine, backend: Backend) -> Tensors:
         pixels, failures, tensors = {}, {}, {}
-        for position, path in enumerate(paths):
+        for position in sorted({*range(len(paths))} - records.keys()):
             try:
-                pixels[position] = decode(path, self.preprocessing)
+                pixels[position] = decode(paths[position], self.preprocessing)
             except ImageError as error:
                 failures[position] = str(error)
         if pixels:
-            rows = run_pixels(engine, list(pixels.values()), backend)
-            rows.positions[:] = list(pixels)
+            computed = run_pixels(engine, list(pixels.values()), backend).records()
+            records |= zip(pixels, computed, strict=True)
+            if self.cache:
+                self.cache.put(setting, {keys[at]: records[at] for at in pixels if at in keys})
+        if positions := sorted(records):
+            rows = Features.from_records(np.array(positions), [records[at] for at in positions])
             finite = rows.outputs.finite
             failures |= dict.fromkeys(rows.positions[~finite].tolist(), _NOT_FINITE)
             tensors = vars(rows.rows(finite))
@@ -161,16 +186,21 @@ class Extraction:
         return Features.join(list(self.stream(graph, paths, description)))
 
     def of_pixels(self, graph: bytes, pixels: Array, description: str) -> Features:
+        """`run`, as a step of its own."""
+        with self.log.step(description, len(pixels)) as advance:
+            return self.run(graph, pixels, advance)
+
+    def run(
+        self, graph: bytes, pixels: Array, advance: Callable[[int], None] = lambda count: None
+    ) -> Features:
         """For the few images that exist only in memory. They run on this machine."""
         backend = self.backend
         engine, parts = backend.engine(graph), []
-        with self.log.step(description, len(pixels)) as advance:
-            for part in backend.map(
-                lambda batch: run_pixels(engine, batch, backend),
-                batched(pixels, backend.batch_size),
-            ):
-                parts.append(part)
-                advance(len(part))
+        for part in backend.map(
+            lambda batch: run_pixels(engine, batch, backend), batched(pixels, backend.batch_size)
+        ):
+            parts.append(part)
+            advance(len(part))
         joined = Features.join(parts)
         joined.positions[:] = np.arange(len(joined))
         return joined

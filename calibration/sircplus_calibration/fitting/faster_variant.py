@@ -4,76 +4,102 @@ from dataclasses import replace
 
 import numpy as np
 
+from sircplus.arrays import Array
 from sircplus.backends.base import Precision
 from sircplus.decision import Rule
 from sircplus.errors import UsageError
 from sircplus_calibration.execution.extraction import Extraction
+from sircplus_calibration.fitting.agreement import MAX_LOSS, Leaders, is_harm
 from sircplus_calibration.fitting.operating_point import fit_operating_point
-from sircplus_calibration.fitting.study import Study, validate
+from sircplus_calibration.fitting.sound_int8 import MAX_DRIFT, DroppedError, sound_int8
+from sircplus_calibration.fitting.study import Graph, Study, validate
 from sircplus_calibration.fitting.variant import FittedVariant, fit_variant
 from sircplus_calibration.graph.half_range import HalfOverflowError
-from sircplus_calibration.graph.precision import in_precision, milliseconds_per_image
+from sircplus_calibration.graph.precision import in_fp16, milliseconds_per_image
 
-MAX_LOSS = 0.01
-_RANGE_IMAGES = 100
-
-
-class DroppedError(UsageError):
-    """Why a variant is not worth keeping."""
+_HALF_RANGE_IMAGES = 100
 
 
 def faster_main(
     study: Study, exact: FittedVariant, precision: Precision, extraction: Extraction
 ) -> FittedVariant | None:
-    """The main model in that precision; None, with a warning, if it is not worth serving."""
+    """The main model in that precision; None, with a note, if it is not worth serving."""
     try:
-        faster = fit_faster(study, exact, precision, extraction, MAX_LOSS)
-        loss = _accepted_and_wrong(study, faster, exact) - _accepted_and_wrong(study, exact, exact)
-        _check_loss("accepts and gets wrong {:.1f} points more of the images", loss, MAX_LOSS)
+        graph = faster_graph(study, exact.graph, exact.leaders, precision, extraction)
+        faster = _fit_checked(study, exact, graph, extraction)
     except UsageError as reason:
-        extraction.log.warn(f"{precision} was dropped, so fp32 is served. {reason}")
+        extraction.log.note(f"{precision} was dropped, so fp32 is served. {reason}")
         return None
+    if graph.share_in_fp32:
+        extraction.log.note(
+            f"{graph.share_in_fp32:.0%} of the layers are too sensitive for {precision}, and stay "
+            "in fp32."
+        )
     return faster
 
 
-def fit_faster(
+def faster_graph(
     study: Study,
-    exact: FittedVariant,
+    exact: Graph,
+    answers: Leaders,
     precision: Precision,
     extraction: Extraction,
-    max_loss: float,
-) -> FittedVariant:
-    """Raises `DroppedError` if it is slower, overflows, or loses over `max_loss` of accuracy."""
-    network, rows = exact.graph.network, study.split.rows
+    max_drift: float = MAX_DRIFT,
+) -> Graph:
+    """`answers` start with the split's. Raises `DroppedError` if it fails or is no faster."""
+    network, split, share = exact.network, study.split, 0.0
     try:
         with extraction.log.step(f"{network.name}: converting to {precision}"):
-            content = in_precision(network, precision, study.samples[:_RANGE_IMAGES])
+            if precision == "int8":
+                made = sound_int8(study, network, answers, extraction, max_drift)
+                content, share = made.content, made.share_in_fp32
+            else:
+                some = split.positions[~split.reserved][:_HALF_RANGE_IMAGES]
+                pixels = extraction.pixels([study.inputs.val.paths[at] for at in some])
+                content = in_fp16(network, pixels)
             milliseconds = milliseconds_per_image(content, study.probes, extraction.backend)
-    except HalfOverflowError as error:
+    except (HalfOverflowError, DroppedError) as error:
         raise DroppedError(error) from error
     except Exception as error:  # the converters raise anything on graphs they do not expect
         raise DroppedError(f"The conversion failed ({type(error).__name__}).") from error
-    if study.options.precision == "auto" and milliseconds >= exact.graph.milliseconds:
+    if study.options.precision == "auto" and milliseconds >= exact.milliseconds:
         raise DroppedError("It is no faster on this machine.")
-    graph = replace(exact.graph, precision=precision, content=content, milliseconds=milliseconds)
-    validation = validate(study, graph, extraction)
+    return replace(
+        exact, precision=precision, content=content, milliseconds=milliseconds, share_in_fp32=share
+    )
+
+
+def _fit_checked(
+    study: Study, exact: FittedVariant, graph: Graph, extraction: Extraction
+) -> FittedVariant:
+    """--val is checked by itself, and first: a model is surer of the images that it trained on."""
+    rows, validation = study.split.rows, validate(study, graph, extraction)
     if validation is None:
         raise DroppedError("Its outputs overflow.")
     before, after = exact.scores.validation["predicted"], validation.predicted
-    loss = float(rows.correct(before).mean() - rows.correct(after).mean())
-    _check_loss("is {:.1f} points less accurate on --val", loss, max_loss)
-    return fit_variant(study, graph, validation, extraction)
+    _check("is {} less accurate on --val", 1.0 * rows.correct(before) - rows.correct(after))
+    regret = "is about {} less accurate, by the answers that it changes"
+    _check(regret, exact.leaders.regret(Leaders.of(validation)))
+
+    faster = fit_variant(study, graph, validation, extraction)
+    _check(regret, exact.leaders.regret(faster.leaders))
+    _check(
+        "accepts and gets wrong {} more of the images",
+        1.0 * _accepted_and_wrong(study, faster, exact) - _accepted_and_wrong(study, exact, exact),
+    )
+    return faster
 
 
-def _accepted_and_wrong(study: Study, fitted: FittedVariant, exact: FittedVariant) -> float:
+def _accepted_and_wrong(study: Study, fitted: FittedVariant, exact: FittedVariant) -> Array:
     """Without labels, an answer counts as wrong where it is not fp32's."""
     rows = study.split.rows
     point = fit_operating_point([fitted], rows, study.target, precisions_tried=2)
     decisions = Rule.of(point).decide([fitted.scores.validation])
     truth = rows.labels if rows.labelled else exact.scores.validation["predicted"]
-    return float(np.mean(decisions.accepted & (decisions.predicted != truth)))
+    return np.asarray(decisions.accepted & (decisions.predicted != truth))
 
 
-def _check_loss(finding: str, loss: float, limit: float) -> None:
-    if loss > limit + 1e-9:
-        raise DroppedError(f"It {finding.format(100 * loss)}; the limit is {100 * limit:g}.")
+def _check(finding: str, losses: Array) -> None:
+    if is_harm(losses):
+        points = f"{100 * losses.mean():.1f} points"
+        raise DroppedError(f"It {finding.format(points)}; the limit is {100 * MAX_LOSS:g}.")

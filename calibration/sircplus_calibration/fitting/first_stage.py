@@ -2,20 +2,20 @@
 
 from sircplus.errors import UsageError
 from sircplus_calibration.execution.extraction import Extraction
-from sircplus_calibration.fitting.faster_variant import fit_faster
+from sircplus_calibration.fitting.faster_variant import faster_graph
 from sircplus_calibration.fitting.operating_point import fit_operating_point
 from sircplus_calibration.fitting.study import Graph, Study, validate
 from sircplus_calibration.fitting.variant import FittedVariant, fit_variant
 
 _LEAST_AGREEMENT = 0.25
-# A weaker first stage only answers less, so it may lose far more accuracy than the main one.
-_MAX_LOSS = 0.1
+# A weaker first stage only answers less, so it may drift far more than the main one.
+_MAX_DRIFT = 0.05
 
 
 def fit_first_stage(
     study: Study, graph: Graph, main: FittedVariant, extraction: Extraction
 ) -> FittedVariant:
-    """The fast model in fp32, checked against the main one."""
+    """The fast model, checked against the main one."""
     validation = validate(study, graph, extraction)
     if validation is None:
         raise UsageError("--fast-model gives NaN or infinite outputs on --val.")
@@ -40,7 +40,10 @@ def quickest_cascade(
     first, log = exact, extraction.log
     if main.precision != "fp32":
         try:
-            faster = fit_faster(study, exact, main.precision, extraction, _MAX_LOSS)
+            graph = faster_graph(
+                study, exact.graph, exact.leaders, main.precision, extraction, _MAX_DRIFT
+            )
+            faster = fit_first_stage(study, graph, main, extraction)
             first = min(faster, exact, key=milliseconds)
         except UsageError as reason:
             log.note(f"The fast model stays in fp32. {reason}")

@@ -34,11 +34,22 @@ class Split:
         """As a bundle stores them, but without the images of the other sets."""
         return CalibrationRows(self.digests, self.labels, self.reserved, np.empty(0, np.int64))
 
+    @property
+    def surely_unreserved(self) -> Array:
+        """Three quarters of the unreserved rows, which a few more images would leave so."""
+        rows = np.flatnonzero(~self.reserved)
+        return rows[np.argsort(_lots(self.digests[rows]))][: len(rows) - len(rows) // 4]
+
     def align(self, features: Features) -> Features | None:
         """Another graph's rows for the same images; None if it failed on any of them."""
         if not np.isin(self.positions, features.positions).all():
             return None
         return features.rows(np.searchsorted(features.positions, self.positions))
+
+
+def _lots(digests: Array) -> Array:
+    """The highest are reserved. Not by the whole hash, since a group is known by its lowest."""
+    return digests & 0xFFFF_FFFF
 
 
 def split_validation(
@@ -58,7 +69,7 @@ def split_validation(
     free = np.flatnonzero(~np.isin(groups[kept], used))
     count = min(len(free), len(kept) // 2) if len(kept) >= _FEWEST_TO_RESERVE else 0
     reserved = np.zeros(len(kept), bool)
-    reserved[free[np.arange(1, count + 1) * min(len(free), 2 * count) // max(1, count) - 1]] = True
+    reserved[free[np.argsort(-_lots(features.digests[kept[free]]))[:count]]] = True
     positions, digests = features.positions[kept], features.digests[kept]
     left_out = np.setdiff1d(features.digests, digests)
     why_fewer = independence.summary if independence.findings else ""

@@ -8,6 +8,7 @@ from sircplus.arrays import Array
 from sircplus.backends.base import Backend, Precision
 from sircplus.bundle.manifest import Target
 from sircplus_calibration.execution.extraction import Extraction, Features
+from sircplus_calibration.fitting.agreement import Leaders
 from sircplus_calibration.fitting.known_outliers import usable_examples
 from sircplus_calibration.fitting.split import Split
 from sircplus_calibration.fitting.sums import TrainingSums
@@ -26,10 +27,7 @@ _SMALLEST_GRAPH_BYTES = 1 << 20
 
 @dataclass(frozen=True)
 class Study:
-    """`faster` is the precision to try beside fp32.
-
-    `samples` are the first few hundred unreserved validation images, if anything needs them.
-    """
+    """`faster` is the precision to try beside fp32."""
 
     options: CalibrateOptions
     target: Target
@@ -37,7 +35,6 @@ class Study:
     split: Split
     faster: Precision | None
     probes: Array
-    samples: Array
     synthetic: Synthetic | None
 
 
@@ -50,6 +47,7 @@ class Graph:
     precision: Precision
     content: bytes
     milliseconds: float
+    share_in_fp32: float = 0.0
 
     @property
     def title(self) -> str:
@@ -66,19 +64,20 @@ class Extracted:
     known: Features | None
     training: TrainingSums
     other_digests: Array
+    leaders: Leaders
 
 
 def plan_study(
     options: CalibrateOptions, target: Target, inputs: Inputs, split: Split, extraction: Extraction
 ) -> Study:
-    """Add the images that exist only in memory: probes, samples and synthetic outliers."""
+    """Add the images that exist only in memory: probes and synthetic outliers."""
     faster = _faster_precision(options, inputs.main, extraction.backend)
-    with_synthetic = inputs.fast is not None  # a cascade's exit is checked on them
-    paths = [inputs.val.paths[at] for at in split.positions[~split.reserved][:_SAMPLE_IMAGES]]
-    samples = extraction.pixels(paths) if with_synthetic or faster else np.empty(0, np.uint8)
-    synthetic = synthesize(samples) if with_synthetic else None
+    synthetic = None
+    if inputs.fast:  # a cascade's exit is checked on them
+        paths = [inputs.val.paths[at] for at in split.positions[~split.reserved][:_SAMPLE_IMAGES]]
+        synthetic = synthesize(extraction.pixels(paths))
     probes = probe_pixels(inputs.preprocessing)
-    return Study(options, target, inputs, split, faster, probes, samples, synthetic)
+    return Study(options, target, inputs, split, faster, probes, synthetic)
 
 
 def _faster_precision(
@@ -123,4 +122,5 @@ def extract(
         inputs.train, graph.network, content, title, study.options.bank_size, extraction
     )
     others = np.unique(np.concatenate([*digests, training.digests]))
-    return Extracted(validation, probes, synthetic, known, training.sums, others)
+    leaders = Leaders.join([Leaders.of(validation), *training.leaders])
+    return Extracted(validation, probes, synthetic, known, training.sums, others, leaders)

@@ -11,6 +11,7 @@ from sircplus.bundle.stored_scores import ScoredVariant, StoredScores
 from sircplus.errors import UsageError
 from sircplus.scores.recipe import Recipe, ScoreTable
 from sircplus_calibration.execution.extraction import Extraction, Features
+from sircplus_calibration.fitting.agreement import Leaders
 from sircplus_calibration.fitting.known_outliers import (
     left_out,
     point_out_ordinary,
@@ -35,6 +36,7 @@ class FittedVariant(ScoredVariant):
     files: dict[str, bytes]
     counts: Counts
     other_digests: Array
+    leaders: Leaders
 
 
 def fit_variant(
@@ -109,7 +111,14 @@ def _stored(
         outliers=len(outputs.known or ()),
     )
     return FittedVariant(
-        graph.precision, variant, scores, graph, files, counts, outputs.other_digests
+        graph.precision,
+        variant,
+        scores,
+        graph,
+        files,
+        counts,
+        outputs.other_digests,
+        outputs.leaders,
     )
 
 

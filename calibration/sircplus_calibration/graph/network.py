@@ -135,7 +135,11 @@ def _input_nodes(
             *((mine + 0.01) / given for mine, given in zip(own.size, size, strict=True)),
         ]
         chain.add("Resize", None, np.array(scales, np.float32), mode="linear")
-    mean, std = (np.array(levels).reshape(1, -1, 1, 1) for levels in (own.mean, own.std))
+    # Each is a whole row wide, since ONNX Runtime moves the channels last again for INT8.
+    mean, std = (
+        np.array(levels).reshape(1, -1, 1, 1).repeat(own.size[1], axis=3)
+        for levels in (own.mean, own.std)
+    )
     chain.add("Sub", (255 * mean).astype(np.float32))
     chain.add("Mul", (1 / (255 * std)).astype(np.float32))
     if channels_last:

@@ -1,38 +1,27 @@
-"""Faster variants of a graph: INT8 for a CPU, fp16 for a GPU."""
+"""A graph in fp16 for a GPU, and the time that a graph takes."""
 
 import logging
-import tempfile
 import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
-import numpy as np
 import onnx
 
 from sircplus.arrays import Array
-from sircplus.backends.base import PIXELS, Backend, Demand, Precision
-from sircplus.parallel import batched
+from sircplus.backends.base import Backend, Demand
 from sircplus_calibration.graph.half_range import check_half_range
 from sircplus_calibration.graph.network import Network
-from sircplus_calibration.graph.weight_rounding import round_convolutions
 
-_QUANTIZED = ["Conv", "Gemm", "MatMul", "Add", "Relu", "Clip", "MaxPool", "AveragePool", "Concat"]
 _BUSY = Demand(waiting=1, admitted=1, busy_lanes=1, seconds_per_image=1)
-_MEAN_IMAGES = 32
-# A range is the mean of the extremes in groups of this many images. The extremes over all of them
-# would spend most of the 256 levels on values that hardly occur.
-_RANGE_GROUP = 4
 _REDUCTIONS = ["ReduceMean", "ReduceSum", "ReduceL2", "GlobalAveragePool", "Softmax", "Resize"]
 
 
-def in_precision(network: Network, precision: Precision, samples: Array) -> bytes:
-    """`samples` are pixels from which the range of each activation is learned."""
-    if precision == "fp16":
-        check_half_range(network.graph, samples)
-    with _quietly():
-        return _int8(network, samples) if precision == "int8" else _fp16(network)
+def in_fp16(network: Network, samples: Array) -> bytes:
+    """Raises `HalfOverflowError` if an activation for these pixels is too large."""
+    check_half_range(network.graph, samples)
+    with quietly():
+        return _fp16(network)
 
 
 def milliseconds_per_image(graph: bytes, pixels: Array, backend: Backend) -> float:
@@ -46,39 +35,6 @@ def milliseconds_per_image(graph: bytes, pixels: Array, backend: Backend) -> flo
             engine.run(batch)
         seconds.append(time.perf_counter() - started)
     return 1000 * min(seconds) / len(batch)
-
-
-class _Samples:
-    def __init__(self, pixels: Array) -> None:
-        self._feeds = ({PIXELS: np.stack(group)} for group in batched(pixels, _RANGE_GROUP))
-
-    def get_next(self) -> dict[str, Array] | None:
-        return next(self._feeds, None)
-
-
-def _int8(network: Network, samples: Array) -> bytes:
-    from onnxruntime import quantization
-
-    model = onnx.load_from_string(network.graph)
-    round_convolutions(model, samples[:_MEAN_IMAGES], network.exact_nodes)
-    with tempfile.TemporaryDirectory() as folder:
-        source, result = Path(folder, "fp32.onnx"), Path(folder, "int8.onnx")
-        onnx.save(model, source)
-        quantization.quantize_static(
-            source,
-            result,
-            _Samples(samples),
-            quant_format=quantization.QuantFormat.QDQ,
-            op_types_to_quantize=_QUANTIZED,
-            nodes_to_exclude=list(network.exact_nodes),
-            per_channel=True,
-            # Seven-bit weights cannot saturate on CPUs without VNNI, so every CPU agrees.
-            reduce_range=True,
-            activation_type=quantization.QuantType.QUInt8,
-            weight_type=quantization.QuantType.QInt8,
-            extra_options={"CalibMovingAverage": True},
-        )
-        return result.read_bytes()
 
 
 def _fp16(network: Network) -> bytes:
@@ -99,7 +55,7 @@ def _fp16(network: Network) -> bytes:
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
+def quietly() -> Iterator[None]:
     """These tools log advice, meant for their direct users, to the root logger."""
     before = logging.root.manager.disable
     guard = logging.NullHandler()  # without a handler, logging.warning would install one

@@ -19,28 +19,30 @@ from sircplus.backends.onnx_runtime import open_session
 _LEVELS = 64
 
 
-def round_convolutions(model: onnx.ModelProto, samples: Array, exclude: tuple[str, ...]) -> None:
+def rounded_constants(model: onnx.ModelProto, samples: Array) -> dict[str, list[onnx.TensorProto]]:
+    """For each convolution by name, the weight and bias that replace its own."""
     constants = {tensor.name: tensor for tensor in model.graph.initializer}
     uses = Counter(name for node in model.graph.node for name in node.input)
     convolutions = [
         node
         for node in model.graph.node
         if node.op_type == "Conv"
-        and node.name not in exclude
         and all(name in constants and uses[name] == 1 for name in node.input[1:])
         and len(constants[node.input[1]].dims) == 4
     ]
     means = _channel_means(model, {node.input[0] for node in convolutions}, samples)
+    replacements = {}
     for node in convolutions:
         weight = numpy_helper.to_array(constants[node.input[1]])
         rounded = _rounded(weight)
-        constants[node.input[1]].CopyFrom(numpy_helper.from_array(rounded, node.input[1]))
+        replacements[node.name] = [numpy_helper.from_array(rounded, node.input[1])]
         if len(node.input) > 2:
             by_group = means[node.input[0]].reshape(-1, weight.shape[1])
             seen = by_group.repeat(len(weight) // len(by_group), axis=0)
             shift = ((rounded - weight).sum(axis=(2, 3)) * seen).sum(axis=1)
             bias = numpy_helper.to_array(constants[node.input[2]]) - shift
-            constants[node.input[2]].CopyFrom(numpy_helper.from_array(bias, node.input[2]))
+            replacements[node.name].append(numpy_helper.from_array(bias, node.input[2]))
+    return replacements
 
 
 def _rounded(weight: Array) -> Array:

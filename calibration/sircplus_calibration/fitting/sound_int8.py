@@ -1,0 +1,102 @@
+"""The INT8 graph that stays close to fp32, with its sensitive layers left out if need be."""
+
+import hashlib
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+
+from sircplus.arrays import Array
+from sircplus.backends.onnx_runtime import ort
+from sircplus.errors import UsageError
+from sircplus_calibration.execution.extraction import Extraction
+from sircplus_calibration.fitting.agreement import Leaders
+from sircplus_calibration.fitting.study import Study
+from sircplus_calibration.graph.int8 import Quantizer
+from sircplus_calibration.graph.network import Network
+
+MAX_DRIFT = 0.01
+_IMAGES, _RANGE_IMAGES, _RANKING_IMAGES = 200, 64, 16
+_STRETCHES, _SHORTEST_STRETCH = 16, 2
+_STRETCHES_IN_FP32 = (1, 2, 4, 8)
+_SAME_IMAGES = 0.75
+
+
+class DroppedError(UsageError):
+    """Why a variant is not worth keeping."""
+
+
+@dataclass(frozen=True)
+class Int8Graph:
+    """`share_in_fp32` of its layers were too sensitive."""
+
+    content: bytes
+    share_in_fp32: float
+
+
+def sound_int8(
+    study: Study, network: Network, exact: Leaders, extraction: Extraction, max_drift: float
+) -> Int8Graph:
+    """`exact` has fp32's answers for the split. Only unreserved images shape the graph.
+
+    A new graph would have to see every image again, so the last run's is kept for as long as the
+    images that shaped it are mostly the same, and none of them has become reserved.
+    """
+    split, cache = study.split, extraction.cache
+    rows = split.surely_unreserved[:_IMAGES]
+    graph_hash = hashlib.sha256(network.graph).hexdigest()
+    setting = f"int8 {graph_hash} {max_drift} {ort.__version__} {version('sircplus')}"
+    if cache and (found := cache.get(setting, [b"graph"])):
+        last = safetensors.numpy.load(found[b"graph"])
+        same = np.isin(split.digests[rows], last["images"]).mean() >= _SAME_IMAGES
+        if same and not np.isin(split.digests[split.reserved], last["images"]).any():
+            return Int8Graph(last["content"].tobytes(), float(last["share_in_fp32"]))
+
+    def logits(graph: bytes, pixels: Array) -> Array:
+        return extraction.run(graph, pixels).logits
+
+    pixels = extraction.pixels([study.inputs.val.paths[at] for at in split.positions[rows]])
+    made = closest_int8(network, pixels, exact.rows(rows), logits, max_drift)
+    if cache:
+        entry = {
+            "images": split.digests[rows],
+            "content": np.frombuffer(made.content, np.uint8),
+            "share_in_fp32": np.array(made.share_in_fp32),
+        }
+        cache.put(setting, {b"graph": safetensors.numpy.save(entry)})
+    return made
+
+
+def closest_int8(
+    network: Network,
+    pixels: Array,
+    exact: Leaders,
+    logits: Callable[[bytes, Array], Array],
+    max_drift: float = MAX_DRIFT,
+) -> Int8Graph:
+    """The whole graph, or else with more and more of its worst stretches of layers in fp32."""
+    with tempfile.TemporaryDirectory() as folder:
+        quantizer = Quantizer(network, pixels[:_RANGE_IMAGES], Path(folder))
+        content = quantizer.graph()
+        if exact.drift(logits(content, pixels)) <= max_drift:
+            return Int8Graph(content, 0)
+
+        layers, few = range(len(quantizer.layers)), pixels[:_RANKING_IMAGES]
+        count = min(_STRETCHES, max(1, len(layers) // _SHORTEST_STRETCH))
+        stretches = [set(stretch) for stretch in np.array_split(layers, count)]
+        before = logits(network.graph, few)
+
+        def error_alone(stretch: set[int]) -> float:
+            return float((logits(quantizer.graph({*layers} - stretch), few) - before).var(1).mean())
+
+        stretches.sort(key=error_alone, reverse=True)
+        for worst in (number for number in _STRETCHES_IN_FP32 if 2 * number <= count):
+            in_fp32 = set[int]().union(*stretches[:worst])
+            content = quantizer.graph(in_fp32)
+            if exact.drift(logits(content, pixels)) <= max_drift:
+                return Int8Graph(content, len(in_fp32) / len(layers))
+    raise DroppedError("It changes the answers too much, also with its worst layers in fp32.")

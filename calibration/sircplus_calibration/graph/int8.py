@@ -1,0 +1,77 @@
+"""A graph in INT8, whole or with some of its layers left in fp32."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from sircplus.arrays import Array
+from sircplus.backends.base import PIXELS
+from sircplus.parallel import batched
+from sircplus_calibration.graph.network import Network
+from sircplus_calibration.graph.precision import quietly
+from sircplus_calibration.graph.weight_rounding import rounded_constants
+
+_WEIGHTED = ["Conv", "Gemm", "MatMul"]
+_QUANTIZED = [*_WEIGHTED, "Add", "Relu", "Clip", "MaxPool", "AveragePool", "Concat"]
+_MEAN_IMAGES = 24
+# A range is the mean of the extremes in groups of this many images. The extremes over all of them
+# would spend most of the 256 levels on values that hardly occur.
+_RANGE_GROUP = 4
+
+
+class Quantizer:
+    """Learns each activation's range once, from `samples`, and keeps it in `folder`.
+
+    `layers` names the nodes in running order: each weighted one, with those that follow it.
+    """
+
+    def __init__(self, network: Network, samples: Array, folder: Path) -> None:
+        self._network, self._samples, self._folder = network, samples, folder
+        model = onnx.load_from_string(network.graph)
+        self._rounded = rounded_constants(model, samples[:_MEAN_IMAGES])
+        self.layers: list[list[str]] = []
+        for node in model.graph.node:
+            if node.name not in network.exact_nodes:
+                if node.op_type in _WEIGHTED or not self.layers:
+                    self.layers.append([])
+                self.layers[-1].append(node.name)
+
+    @quietly()
+    def graph(self, in_fp32: Collection[int] = ()) -> bytes:
+        """With the layers at these positions left as they are."""
+        from onnxruntime import quantization
+
+        exact = [*self._network.exact_nodes, *(name for at in in_fp32 for name in self.layers[at])]
+        model = onnx.load_from_string(self._network.graph)
+        constants = {tensor.name: tensor for tensor in model.graph.initializer}
+        for node in self._rounded.keys() - exact:
+            for tensor in self._rounded[node]:
+                constants[tensor.name].CopyFrom(tensor)
+        source, result = self._folder / "fp32.onnx", self._folder / "int8.onnx"
+        onnx.save(model, source)
+        quantization.quantize_static(
+            source,
+            result,
+            _Samples(self._samples),
+            quant_format=quantization.QuantFormat.QDQ,
+            op_types_to_quantize=_QUANTIZED,
+            nodes_to_exclude=exact,
+            per_channel=True,
+            # Seven-bit weights cannot saturate on CPUs without VNNI, so every CPU agrees.
+            reduce_range=True,
+            activation_type=quantization.QuantType.QUInt8,
+            weight_type=quantization.QuantType.QInt8,
+            extra_options={"CalibMovingAverage": True},
+            calibration_cache_path=self._folder / "ranges.json",
+        )
+        return result.read_bytes()
+
+
+class _Samples:
+    def __init__(self, pixels: Array) -> None:
+        self._feeds = ({PIXELS: np.stack(group)} for group in batched(pixels, _RANGE_GROUP))
+
+    def get_next(self) -> dict[str, Array] | None:
+        return next(self._feeds, None)

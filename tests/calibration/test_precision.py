@@ -1,0 +1,88 @@
+import copy
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torch import nn
+
+from sircplus import SelectiveClassifier
+from sircplus.bundle.reading import Bundle, read_manifest
+from sircplus_calibration.execution import extraction
+from sircplus_calibration.execution.extraction import Features
+from sircplus_calibration.fitting import faster_variant, sound_int8
+from sircplus_calibration.fitting.agreement import Leaders, is_harm
+from sircplus_calibration.graph.int8 import Quantizer
+from tests.support.models import export
+
+
+def leaders(digests, probabilities):
+    logits = np.log(probabilities)
+    return Leaders.of(Features(np.arange(len(digests)), np.array(digests), logits, logits, logits))
+
+
+def test_a_changed_answer_costs_the_probability_that_it_gives_up():
+    exact = leaders([7, 8, 9], [[0.5, 0.45, 0.05], [0.1, 0.2, 0.7], [0.8, 0.1, 0.1]])
+    other = leaders([9, 8, 7, 1], [[0.4, 0.3, 0.3], [0.9, 0.05, 0.05], *[[0.2, 0.7, 0.1]] * 2])
+    assert exact.regret(other) == pytest.approx([0.05, 0.6, 0])
+
+
+@pytest.mark.parametrize(("lost", "gained", "drops"), [(0.02, 0.018, 0), (0.07, 0.01, 1)])
+def test_luck_drops_no_sound_variant_and_saves_no_harmful_one(lost, gained, drops):
+    chances = [lost, gained, 1 - lost - gained]
+    splits = np.random.default_rng(0).choice([1, -1, 0], (1000, 700), p=chances)
+    assert np.mean(list(map(is_harm, splits))) == pytest.approx(drops, abs=0.01)
+
+
+def test_a_sensitive_layer_stays_in_fp32(calibrate_digits, digit_net, digits, tmp_path):
+    # The same function, but one channel is so large that it leaves the other no levels.
+    spread, gather = nn.Conv2d(1, 2, 1, bias=False), nn.Conv2d(2, 1, 1, bias=False)
+    spread.weight.data = torch.tensor([1.0, 3000]).view(2, 1, 1, 1)
+    gather.weight.data = torch.tensor([1.0, 0]).view(1, 2, 1, 1)
+    model = nn.Sequential(spread, gather, copy.deepcopy(digit_net))
+    bundle = calibrate_digits(export(model, (1, 32, 32), tmp_path / "net.onnx"), precision="int8")
+
+    assert "too sensitive for int8" in " ".join(read_manifest(bundle).provenance.notes)
+    paths, answers = sorted((digits / "test").glob("*/*")), []
+    for precision in ("fp32", "int8"):
+        classifier = SelectiveClassifier.load(bundle, device="cpu", precision=precision)
+        answers.append([answer.prediction.label for answer in classifier.predict_many(paths)])
+    assert np.equal(*answers).mean() > 0.98
+
+
+@pytest.mark.parametrize(("max_drift", "reason"), [(0.01, "too much"), (9, "less accurate")])
+def test_a_harmful_precision_is_dropped_with_a_note(
+    calibrate_digits, monkeypatch, max_drift, reason
+):
+    # Ranges learned from nearly blank images clip every real one.
+    monkeypatch.setattr(
+        sound_int8, "Quantizer", lambda n, images, folder: Quantizer(n, images // 32 + 248, folder)
+    )
+    monkeypatch.setattr(faster_variant.faster_graph, "__defaults__", (max_drift,))
+    manifest = read_manifest(calibrate_digits(precision="int8", cache=None))
+    assert list(manifest.operating_points) == ["fp32"]
+    assert reason in " ".join(manifest.provenance.notes)
+    assert "int8" not in " ".join(manifest.provenance.warnings)
+
+
+def test_ten_more_images_are_all_that_a_rerun_computes(
+    calibrate_digits, digits, tmp_path, monkeypatch
+):
+    sets = {name: shutil.copytree(digits / name, tmp_path / name) for name in ("train", "val")}
+    options = {"precision": "int8", "cache": tmp_path / "cache", **sets}
+    first = Bundle.open(calibrate_digits(**options))
+    for number, path in enumerate(sorted((digits / "test").glob("*/*"))[::30][:10]):
+        folder = sets["val" if number % 3 else "train"] / path.parent.name
+        shutil.copy(path, folder / f"!{number}.png")
+
+    decoded, decode = [], extraction.decode
+    monkeypatch.setattr(extraction, "decode", lambda p, *a: decoded.append(p.name) or decode(p, *a))
+    second = Bundle.open(calibrate_digits(**options))
+    assert sorted(decoded) == sorted(2 * [f"!{number}.png" for number in range(10)])
+    assert first.read("main-int8.onnx") == second.read("main-int8.onnx")
+
+    for path in sets["val"].glob("*/*"):
+        Image.open(path).rotate(5, fillcolor=255).save(path)
+    other_images = Bundle.open(calibrate_digits(**options))
+    assert first.read("main-int8.onnx") != other_images.read("main-int8.onnx")
