@@ -4,6 +4,7 @@ from sircplus.bundle.stored_scores import UNLABELLED
 from sircplus_calibration.data.checks import check_accuracy, check_claim
 from sircplus_calibration.execution.extraction import Extraction, Features
 from sircplus_calibration.fitting.independence import find_independent
+from sircplus_calibration.fitting.scatter import check_width
 from sircplus_calibration.fitting.split import Split, split_validation
 from sircplus_calibration.fitting.training import Training, read_training
 from sircplus_calibration.inputs import Inputs
@@ -22,6 +23,9 @@ def screen(
 ) -> tuple[Split, Features, Training]:
     """The split, and the main model's fp32 outputs for its images and for --train."""
     main, val, log, threads = inputs.main, inputs.val, extraction.log, extraction.backend.threads
+    most = max(len(images.paths) for images in (val, inputs.train) if images)
+    for network in filter(None, (main, inputs.fast)):
+        check_width(network.name, network.head["weight"].shape[1], most)
     title = f"{main.name}, fp32"
     features = extraction.collect(main.graph, val.paths, f"{title}: validation")
     if inputs.train:  # which may take hours, so a model that is plainly wrong stops before it

@@ -3,7 +3,6 @@
 from functools import cache, cached_property
 
 import numpy as np
-import scipy.linalg
 
 from sircplus.arrays import Array, Tensors, embed, unit_rows
 from sircplus.backends.base import SHORTLIST
@@ -14,14 +13,13 @@ from sircplus_calibration.fitting.sums import TrainingSums
 
 # A softmax-trained W has rows that sum to nearly zero, which would make a plain W⁺ explode.
 _WEIGHT_CUTOFF = 1e-5
-# Features are float32: directions with less than this share of the largest variance are rounding.
-_VARIANCE_CUTOFF = 1e-10
 _SHORTLIST_AXES = 128
 _FULL_SEARCH_NUMBERS = 1_000_000
 _DAMPED_AXES = 32
 # An axis is damped once its variance nears this many times the mean variance.
 _DAMPING_RIDGE = 10
 _DIRECTION_RIDGE = 0.01
+_MOST_PULL = 0.25
 _RARE = 0.25  # of an even share of the training rows
 
 
@@ -60,10 +58,12 @@ class StatisticsFit:
         sums = self._sums
         weight, bias = (self._head[name].astype(np.float64) for name in ("weight", "bias"))
         origin = -np.linalg.lstsq(weight, bias, rcond=_WEIGHT_CUTOFF)[0]
-        cross = np.outer(sums.class_sums.sum(axis=0), origin)
-        scatter = sums.outer - cross - cross.T + sums.count * np.outer(origin, origin)
+        root, mean = np.sqrt(sums.count), self._mean
         means, copies = self._rare_classes()
-        _, axes = _spectrum(scatter + (means - origin).T * copies @ (means - origin))
+        # Σ(z − u)(z − u)ᵀ is the scatter about the mean, plus that of the mean about u.
+        _, axes = sums.outer.spectrum(
+            [root * (mean - origin), np.sqrt(copies)[:, None] * (means - origin)], [root * mean]
+        )
         # Leave real variance outside the subspace, also with few rows or many dead features.
         dimension = min(paper_dimension(len(origin)), sums.count // 4, 2 * len(axes) // 3)
         subspace = _stored({"origin": origin, "axes": axes[: max(1, dimension)]})
@@ -75,7 +75,7 @@ class StatisticsFit:
         return subspace | {"vim_scale": np.array([scale])}
 
     def bank(self) -> Tensors:
-        rows = unit_rows(self._sums.sample.rows)
+        rows = self._evened(unit_rows(self._sums.sample.rows))
         count, length = rows.shape
         if (
             rows.size <= _FULL_SEARCH_NUMBERS
@@ -89,11 +89,12 @@ class StatisticsFit:
         sums = self._sums
         seen = sums.class_counts > 0
         means = sums.class_sums[seen] / sums.class_counts[seen, None]
-        scatter = sums.outer - means.T @ sums.class_sums[seen]
         # Rounding is relative to the raw sums, which may dwarf the scatter within classes.
-        variances, axes = _spectrum(scatter / sums.count, 1e-13 * np.trace(sums.outer) / sums.count)
-        whitening = axes / np.sqrt(variances)[:, None]
-        centre = sums.class_sums.sum(axis=0) / sums.count
+        scatters, axes = sums.outer.spectrum(
+            minus=[np.sqrt(sums.class_counts[seen, None]) * means], floor=1e-13 * sums.outer.trace
+        )
+        whitening = axes / np.sqrt(scatters / sums.count)[:, None]
+        centre = self._mean
         whitened = (means - centre) @ whitening.T
         return {
             "centre": centre,
@@ -116,26 +117,26 @@ class StatisticsFit:
         return {"log_means": np.log(np.maximum(means, 1e-300))}
 
     def centres(self) -> Tensors:
-        weight = self._head["weight"]
+        weight, count = self._head["weight"], self._sums.count
+        means, copies = self._rare_classes()
         return {
-            "features": self._sums.class_sums.sum(axis=0) / self._sums.count,
+            "features": (count * self._mean + copies @ means) / (count + copies.sum()),
             "class_directions": unit_rows(weight - weight.mean(axis=0)),
         }
 
     def embedding(self) -> Tensors:
-        centre, covariance = self._unit_moments()
-        strongest = (max(0, len(centre) - _DAMPED_AXES), len(centre) - 1)
-        variances, axes = scipy.linalg.eigh(covariance, subset_by_index=strongest)
-        ridge = _DAMPING_RIDGE * _mean_variance(covariance)
-        damping = 1 - np.sqrt(ridge / (np.maximum(variances, 0) + ridge))
-        return {"centre": centre, "axes": axes.T, "damping": damping}
+        centre, variances, axes = self._unit_moments
+        ridge = _DAMPING_RIDGE * _mean_variance(variances, len(centre))
+        damping = 1 - np.sqrt(ridge / (variances[:_DAMPED_AXES] + ridge))
+        return {"centre": centre, "axes": axes[:_DAMPED_AXES], "damping": damping}
 
     def known(self) -> Tensors:
         assert self._examples is not None
-        centre, covariance = self._unit_moments()
-        covariance[np.diag_indices(len(centre))] += _DIRECTION_RIDGE * _mean_variance(covariance)
+        centre, variances, axes = self._unit_moments
+        ridge = _DIRECTION_RIDGE * _mean_variance(variances, len(centre))
         offsets = unit_rows(self._examples) - centre
-        whitened = scipy.linalg.solve(covariance, offsets.T, assume_a="positive definite").T
+        # (Σ + ridge)⁻¹, which is 1/ridge outside the axes.
+        whitened = (offsets - (offsets @ axes.T * (variances / (variances + ridge))) @ axes) / ridge
         products = offsets @ whitened.T
         return {
             "embeddings": self._embedded(self._examples),
@@ -143,37 +144,57 @@ class StatisticsFit:
             "left_out": (products.diagonal() - products.sum(axis=1)) / max(1, len(offsets) - 1),
         }
 
+    def _evened(self, rows: Array) -> Array:
+        """The sample's unit rows, with a rare class's neighbours about as near as a common one's.
+
+        The tenth neighbour among 20 rows is far more distant than among 2,000. Repeating each row
+        asks for a nearer one. Where even the first is too far, the rows move towards their mean.
+        """
+        classes = self._sums.sample.classes
+        sizes = np.bincount(classes)
+        usual = np.median(sizes[classes])  # the usual row's class sets the threshold
+        k = neighbours_for(len(classes), len(self._sums.class_counts))
+        repeats = np.ones(len(sizes), int)
+        for rare in np.flatnonzero((sizes > 0) & (sizes < _RARE * sizes[sizes > 0].mean())):
+            repeats[rare], own = min(k, usual // sizes[rare]), rows[classes == rare]
+            pull = _MOST_PULL * np.clip(np.log10(usual / (k * sizes[rare])), 0, 1)
+            rows[classes == rare] = unit_rows(own + pull * (own.mean(axis=0) - own))
+        return np.repeat(rows, repeats[classes], axis=0) if repeats.max() > 1 else rows
+
     def _rare_classes(self) -> tuple[Array, Array]:
         """Each rare class's mean, and how many copies of it bring the class up to an even share.
 
-        Without them its direction stays outside the subspace, and its images look unfamiliar.
+        Without them its direction stays outside the subspace, the centre lies among the common
+        classes, and its images look unfamiliar.
         """
         counts = self._sums.class_counts
         even = counts[counts > 0].mean()
         rare = (counts > 0) & (counts < _RARE * even)
         return self._sums.class_sums[rare] / counts[rare, None], even - counts[rare]
 
-    def _unit_moments(self) -> tuple[Array, Array]:
-        centre = self._sums.unit_sum / self._sums.count
-        return centre, self._sums.unit_outer / self._sums.count - np.outer(centre, centre)
+    @property
+    def _mean(self) -> Array:
+        mean: Array = self._sums.class_sums.sum(axis=0) / self._sums.count
+        return mean
+
+    @cached_property
+    def _unit_moments(self) -> tuple[Array, Array, Array]:
+        """The unit rows' mean, and their variances about it along their principal axes."""
+        sums = self._sums
+        centre = sums.unit_sum / sums.count
+        scatters, axes = sums.unit_outer.spectrum(minus=[np.sqrt(sums.count) * centre])
+        return centre, scatters / sums.count, axes
 
     def _embedded(self, features: Array) -> Array:
         return embed(unit_rows(features), self.statistics["embedding"])
 
     @cached_property
     def _unit_spectrum(self) -> tuple[Array, Array]:
-        return _spectrum(self._sums.unit_outer)
+        return self._sums.unit_outer.spectrum()
 
 
-def _spectrum(matrix: Array, floor: float = 0.0) -> tuple[Array, Array]:
-    """Eigenvalues above rounding, largest first, and their eigenvectors as rows."""
-    values, vectors = np.linalg.eigh(matrix)
-    kept = np.flatnonzero(values > max(floor, _VARIANCE_CUTOFF * values[-1], 0))[::-1]
-    return values[kept], vectors.T[kept]
-
-
-def _mean_variance(covariance: Array) -> float:
-    return max(float(np.trace(covariance)) / len(covariance), 1e-12)
+def _mean_variance(variances: Array, length: int) -> float:
+    return max(float(variances.sum()) / length, 1e-12)
 
 
 def _stored(group: Tensors) -> Tensors:

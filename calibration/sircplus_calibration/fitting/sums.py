@@ -1,6 +1,5 @@
-"""What is kept of the training rows as they stream by. Its size does not depend on their number."""
+"""What is kept of the training rows as they stream by. Its size is bounded, however many."""
 
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from sircplus.arrays import Array, unit_rows
 from sircplus.bundle.stored_scores import UNLABELLED
 from sircplus.scores.softmax import Softmax
+from sircplus_calibration.fitting.scatter import Scatter
 from sircplus_calibration.options import CalibrateOptions
 
 BANK_SIZE = CalibrateOptions.bank_size
@@ -16,41 +16,62 @@ MAX_TEMPLATE_CLASSES = 5_000
 _ROWS_PER_UPDATE = 512
 
 
-@dataclass
 class Sample:
-    """The rows with the lowest hashes: a uniform sample, the same in whatever order they come."""
+    """The rows with the lowest hashes: a uniform sample, the same in whatever order they come.
 
-    digests: Array
-    features: Array
+    Each class's first `quota` come before all others, so that a rare class keeps its few rows.
+    """
 
-    def offer(self, digests: Array, features: Array, capacity: int) -> None:
+    def __init__(self, length: int, capacity: int, quota: int) -> None:
+        self._capacity, self._quota = capacity, quota
+        self._digests, self._classes = np.empty(0, np.int64), np.empty(0, np.int64)
+        self._features = np.empty((0, length), np.float32)
+
+    def offer(self, digests: Array, classes: Array, features: Array) -> None:
         """Rows are replaced in place, so that a full sample is never copied."""
-        everything = np.concatenate([self.digests, digests])
-        kept = np.unique(everything, return_index=True)[1][:capacity]
-        held = len(self.digests)
+        held = len(self._digests)
+        all_digests, all_classes = np.r_[self._digests, digests], np.r_[self._classes, classes]
+        distinct = np.unique(all_digests, return_index=True)[1]
+        late = _ranks(all_classes[distinct]) >= self._quota
+        kept = distinct[np.argsort(late, kind="stable")[: self._capacity]]
         arriving = kept[kept >= held] - held
         slots = np.setdiff1d(np.arange(len(kept)), kept[kept < held])
-        self.digests = np.resize(self.digests, len(kept))
-        self.digests[slots] = digests[arriving]
-        self.features[slots] = features[arriving]
+        if len(kept) > len(self._features):
+            room = min(self._capacity, 2 * len(kept)) - len(self._features)
+            self._features = np.pad(self._features, ((0, room), (0, 0)))
+        self._digests, self._classes = all_digests[: len(kept)], all_classes[: len(kept)]
+        self._digests[slots], self._classes[slots] = digests[arriving], classes[arriving]
+        self._features[slots] = features[arriving]
 
     @property
     def rows(self) -> Array:
-        return self.features[np.argsort(self.digests)]
+        return self._features[np.argsort(self._digests)]
+
+    @property
+    def classes(self) -> Array:
+        return self._classes[np.argsort(self._digests)]
+
+
+def _ranks(classes: Array) -> Array:
+    """For each entry, how many of its class come before it."""
+    order = np.argsort(classes, kind="stable")
+    ranks = np.empty(len(order), np.int64)
+    ranks[order] = np.arange(len(order)) - np.searchsorted(classes[order], classes[order])
+    return ranks
 
 
 class TrainingSums:
     def __init__(self, class_count: int, length: int, bank_size: int = BANK_SIZE) -> None:
         self.count = 0
-        self.outer = np.zeros((length, length))
-        self.unit_outer = np.zeros((length, length))
+        self.outer = Scatter(length)
+        self.unit_outer = Scatter(length)
         self.unit_sum = np.zeros(length)
         self.class_counts = np.zeros(class_count)
         self.class_sums = np.zeros((class_count, length))
         self.max_logit_sum = 0.0
         templates = class_count if class_count <= MAX_TEMPLATE_CLASSES else 0
         self.softmax_sums = np.zeros((templates, templates))
-        self.sample = Sample(np.empty(0, np.int64), np.empty((bank_size, length), np.float32))
+        self.sample = Sample(length, bank_size, bank_size // (2 * class_count))
         self._waiting: list[tuple[Array, ...]] = []
 
     def add(self, digests: Array, logits: Array, features: Array, labels: Array) -> None:
@@ -73,12 +94,12 @@ class TrainingSums:
         predicted = logits.argmax(axis=1)
         classes = np.where(labels == UNLABELLED, predicted, labels)
         self.count += len(rows)
-        self.outer += rows.T @ rows
-        self.unit_outer += directions.T @ directions
+        self.outer.add(rows)
+        self.unit_outer.add(directions)
         self.unit_sum += directions.sum(axis=0)
         np.add.at(self.class_counts, classes, 1)
         np.add.at(self.class_sums, classes, rows)
         self.max_logit_sum += float(logits.max(axis=1).sum(dtype=np.float64))
         if self.softmax_sums.size:
             np.add.at(self.softmax_sums, predicted, Softmax(logits).probabilities)
-        self.sample.offer(digests, features, len(self.sample.features))
+        self.sample.offer(digests, classes, features)
