@@ -1,5 +1,7 @@
 """A graph in INT8, whole or with some of its layers left in fp32."""
 
+import math
+import tempfile
 from collections.abc import Collection
 from pathlib import Path
 
@@ -67,6 +69,38 @@ class Quantizer:
             calibration_cache_path=self._folder / "ranges.json",
         )
         return result.read_bytes()
+
+
+def encoder_int8(network: Network, samples: Array) -> bytes:
+    """A transformer takes its ranges from each image as it runs; others learn them from `samples`.
+
+    A few of a transformer's activations dwarf the rest, which fixed ranges do not bear.
+    """
+    tensors = onnx.load_from_string(network.graph).graph.initializer
+    sizes = np.bincount([len(t.dims) for t in tensors], [math.prod(t.dims) for t in tensors], 5)
+    with tempfile.TemporaryDirectory() as folder:
+        if sizes[4] > sizes[2]:  # more weights in kernels than in matrices
+            return Quantizer(network, samples, Path(folder)).graph()
+        return _dynamic(network, Path(folder))
+
+
+@quietly()
+def _dynamic(network: Network, folder: Path) -> bytes:
+    from onnxruntime import quantization
+
+    source, result = folder / "fp32.onnx", folder / "int8.onnx"
+    source.write_bytes(network.graph)
+    quantization.quantize_dynamic(
+        source,
+        result,
+        op_types_to_quantize=["MatMul"],
+        # The tool renames each Gemm as it splits it.
+        nodes_to_exclude=[name + end for name in network.exact_nodes for end in ("", "_MatMul")],
+        per_channel=True,
+        reduce_range=True,
+        weight_type=quantization.QuantType.QInt8,
+    )
+    return result.read_bytes()
 
 
 class _Samples:

@@ -1,6 +1,6 @@
 """The graph that is served: uint8 pixels in, logits and features out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx
@@ -30,7 +30,7 @@ class Network:
     graph: bytes
     head: Tensors
     exact_nodes: tuple[str, ...]
-    class_entries: list[str] | None
+    class_entries: list[str] | None = None
 
     @property
     def class_count(self) -> int:
@@ -39,7 +39,12 @@ class Network:
 
 def build_network(source: ModelSource, own: Preprocessing, shared: Preprocessing) -> Network:
     """`own` is what the model expects; `shared` gives the pixels that every stage receives."""
-    export = source.export(own)
+    network = network_of(source.name, source.export(own), own, shared)
+    return replace(network, class_entries=source.class_entries(network.class_count))
+
+
+def network_of(name: str, export: Export, own: Preprocessing, shared: Preprocessing) -> Network:
+    """The served graph around an export, checked against the original."""
     model = cleaned(export.model)
     head = find_head(model.graph)
     weight, bias = head.weight, head.bias
@@ -53,11 +58,10 @@ def build_network(source: ModelSource, own: Preprocessing, shared: Preprocessing
         graph = _wrap(model, head, export.channels_last, own, shared.size)
     added = [node.name for node in graph.graph.node if not node.name.startswith("net/")]
     return Network(
-        name=source.name,
+        name=name,
         graph=graph.SerializeToString(),
         head=tensors,
         exact_nodes=(*added, *head.nodes),
-        class_entries=source.class_entries(len(bias)),
     )
 
 

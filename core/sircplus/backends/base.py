@@ -47,6 +47,20 @@ class Engine(ABC):
     def _run(self, pixels: Array) -> list[Array]: ...
 
 
+class _OneAtATime(Engine):
+    def __init__(self, inner: Engine) -> None:
+        self._inner = inner
+
+    def _run(self, pixels: Array) -> list[Array]:
+        parts = [self._inner._run(image[None]) for image in pixels]
+        return [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
+
+
+def without_batch_effects(engine: Engine, graph: bytes) -> Engine:
+    """Dynamic quantization takes its ranges from a whole batch, so such a graph gets no batches."""
+    return _OneAtATime(engine) if b"DynamicQuantizeLinear" in graph else engine
+
+
 class Algebra(Protocol):
     """The heavy linear algebra of scoring."""
 

@@ -8,7 +8,17 @@ from contextvars import ContextVar
 from typing import Any
 
 from sircplus.arrays import Array
-from sircplus.backends.base import FEATURES, LOGITS, PIXELS, Algebra, Backend, Demand, Engine, Turn
+from sircplus.backends.base import (
+    FEATURES,
+    LOGITS,
+    PIXELS,
+    Algebra,
+    Backend,
+    Demand,
+    Engine,
+    Turn,
+    without_batch_effects,
+)
 from sircplus.backends.faiss_algebra import FaissAlgebra
 from sircplus.backends.onnx_runtime import open_session
 from sircplus.statistics import Statistics
@@ -32,7 +42,7 @@ class CpuBackend(Backend):
         return 1
 
     def engine(self, graph: bytes) -> Engine:
-        return _CpuEngine(graph, self.threads)
+        return without_batch_effects(_CpuEngine(graph, self.threads), graph)
 
     def algebra(self, statistics: Statistics) -> Algebra:
         return FaissAlgebra(statistics)

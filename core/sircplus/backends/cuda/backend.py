@@ -13,7 +13,7 @@ from typing import Self
 import numpy as np
 
 from sircplus.arrays import Array
-from sircplus.backends.base import Algebra, Backend, Engine
+from sircplus.backends.base import Algebra, Backend, Engine, without_batch_effects
 from sircplus.backends.cuda.driver import device_memories
 from sircplus.backends.cuda.session import BATCH_SIZES, GpuSession, provider
 from sircplus.backends.onnx_runtime import FATAL_ONLY, open_session, ort
@@ -64,7 +64,7 @@ class CudaBackend(Backend):
         return cls(threads, index)
 
     def engine(self, graph: bytes) -> Engine:
-        return _CudaEngine(graph, self.index)
+        return without_batch_effects(_CudaEngine(graph, self.index), graph)
 
     def algebra(self, statistics: Statistics) -> Algebra:
         from sircplus.backends.cuda.algebra import GraphAlgebra  # imports onnx, which is slow
