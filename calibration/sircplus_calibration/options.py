@@ -197,6 +197,12 @@ class CalibrateOptions(ExtractionOptions, ScoreOptions, InputOptions, TargetOpti
         AnyPaths | None, _data("A few dozen examples of what should be refused.")
     ] = None
 
+    second_opinion: Annotated[
+        str | Path | None,
+        _scores(
+            "A pretrained encoder that checks each answer: auto, timm:NAME, or a local one.", "SPEC"
+        ),
+    ] = None
     recipe: Annotated[
         Literal["tuned", "paper"],
         _scores("tuned is our choice of scores for SIRC+; paper is its authors'."),

@@ -44,7 +44,15 @@ def assemble(
     variants = [variant for stage in stages for variant in stage]
     rows = replace(study.split.rows, others=exact.other_digests)
     files = {name: content for variant in variants for name, content in variant.files.items()}
-    files[PROBES_FILE] = safetensors.numpy.save({"pixels": study.probes})
+    probes, times = (
+        {"pixels": study.probes},
+        {v.variant.graph: v.graph.milliseconds for v in variants},
+    )
+    for opinion in filter(None, (variant.opinion for variant in stages[-1])):
+        files |= opinion.files
+        probes["second_view"] = opinion.probes
+        times[opinion.names.graph] = opinion.encoded.milliseconds
+    files[PROBES_FILE] = safetensors.numpy.save(probes)
     files[ROWS_FILE] = safetensors.numpy.save(vars(rows))
     libraries = ["sircplus", "numpy", "onnx", "pillow", "pillow-heif", "faiss-cpu"]
     libraries += [name for name in ("torch", "torchvision", "timm") if name in sys.modules]
@@ -52,7 +60,7 @@ def assemble(
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         libraries={name: version(name) for name in libraries} | {"onnxruntime": ort.__version__},
         device=device,
-        milliseconds_per_image={v.variant.graph: round(v.graph.milliseconds, 3) for v in variants},
+        milliseconds_per_image={name: round(time, 3) for name, time in times.items()},
         half_range_checked=True,
         notes=tuple(log.notes),
         warnings=tuple(log.warnings),
@@ -66,6 +74,7 @@ def assemble(
             Stage(model=s[0].graph.network.name, variants={v.precision: v.variant for v in s})
             for s in stages
         ),
+        second_opinion=exact.opinion.record if exact.opinion else None,
         operating_points=points,
         precisions_tried=precisions_tried,
         counts=exact.counts.model_copy(update={"unreadable": len(log.unreadable)}),

@@ -4,6 +4,7 @@ import logging
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from typing import Literal, Self
 
 import numpy as np
@@ -15,7 +16,8 @@ from sircplus.backends.choice import DeviceChoice, open_backend
 from sircplus.bundle.manifest import Provenance
 from sircplus.bundle.reading import Bundle
 from sircplus.errors import BundleError, ImageError, InferenceError, SircplusError
-from sircplus.images.decoding import ImageSource, decode
+from sircplus.images.decoding import MAX_PIXELS, ImageSource, Reserve, decode_views
+from sircplus.opinion import LoadedOpinion
 from sircplus.parallel import batched
 from sircplus.prediction import Prediction
 from sircplus.stage import LoadedStage
@@ -44,13 +46,15 @@ class SelectiveClassifier:
         self.precision = precision
         self.backend = backend
         self.point = self.manifest.operating_points[precision]
-        self.stages = [
-            LoadedStage(bundle, variant, backend) for variant in self.manifest.variants(self.point)
-        ]
+        variants = self.manifest.variants(self.point)
+        files = variants[-1].opinion
+        self.opinion = LoadedOpinion(bundle, files, backend) if files else None
+        self.stages = [LoadedStage(bundle, variant, backend, self.opinion) for variant in variants]
         self.rows = bundle.rows()
         self._answerer = Answerer(self.manifest, self.point, self.stages, self.rows)
         self.percentiles = self._answerer.percentiles
         self._probes = bundle.probes()
+        self._second_probes = bundle.probes("second_view") if files else None
         self.replay_probes()
 
     @classmethod
@@ -113,22 +117,34 @@ class SelectiveClassifier:
     def predict_batch(self, images: Sequence[ImageSource]) -> list[Outcome]:
         """An answer or an error for each image, in one batch on the calling thread."""
         outcomes: dict[int, Outcome] = {}
-        pixels: dict[int, Array] = {}
+        views: dict[int, list[Array]] = {}
         for index, image in enumerate(images):
             try:
-                pixels[index] = decode(image, self.manifest.preprocessing)
+                views[index] = self.decode(image)
             except ImageError as error:
                 outcomes[index] = error
-        if pixels:
-            answers = self.classify(np.stack(list(pixels.values())))
-            outcomes.update(zip(pixels, answers, strict=True))
+        if views:
+            answers = self.classify(list(views.values()))
+            outcomes.update(zip(views, answers, strict=True))
         return [outcomes[index] for index in range(len(images))]
 
+    def decode(
+        self, image: ImageSource, *, max_pixels: int = MAX_PIXELS, reserve: Reserve = nullcontext
+    ) -> list[Array]:
+        """What `classify` needs of one image: the pixels of each of the manifest's `views`."""
+        return decode_views(image, self.manifest.views, max_pixels=max_pixels, reserve=reserve)
+
     def classify(
-        self, pixels: Array, *, timer: Timer = lambda step, seconds: None
+        self, images: Sequence[Sequence[Array]], *, timer: Timer = lambda step, seconds: None
     ) -> list[Outcome]:
         """Answers for decoded images. Each stage sees only what the one before has passed on."""
         outcomes: dict[int, Outcome] = {}
+        pixels, *second_view = map(np.stack, zip(*images, strict=True))
+        embeddings = None
+        if self.opinion:
+            started = time.perf_counter()
+            embeddings = self.opinion.embed(*second_view)
+            timer("second_opinion", time.perf_counter() - started)
         waiting = np.arange(len(pixels))
         for index, stage in enumerate(self.stages):
             last = index == len(self.stages) - 1
@@ -137,7 +153,7 @@ class SelectiveClassifier:
             started = time.perf_counter()
             outputs = stage.engine.run(pixels[waiting])
             inferred = time.perf_counter()
-            columns = stage.score(outputs)
+            columns = stage.score(outputs, None if embeddings is None else embeddings[waiting])
             answered = np.ones(len(waiting), bool)
             if not last:
                 answered = self._answerer.rule.exits_early(columns)
@@ -153,9 +169,12 @@ class SelectiveClassifier:
     def replay_probes(self) -> None:
         """Raise unless this machine reproduces the confidences that the threshold was fitted on."""
         thresholds = (self.point.exit_confidence, self.point.threshold)[-len(self.stages) :]
+        embeddings = None
+        if self.opinion and self._second_probes is not None:
+            embeddings = np.vstack([self.opinion.embed(p[None]) for p in self._second_probes])
         for stage, threshold in zip(self.stages, thresholds, strict=True):
             correct = self.rows.correct(stage.stored.validation["predicted"])
-            shift = stage.recall_shift(self._probes, correct, threshold)
+            shift = stage.recall_shift(self._probes, embeddings, correct, threshold)
             if shift >= MAX_RECALL_SHIFT:
                 raise BundleError(
                     f"The outputs on the probes differ enough to move recall by {100 * shift:.1f} "

@@ -38,7 +38,7 @@ def counts():
 def observe(precision):
     placed.clear()
     classifier = SelectiveClassifier.load(sys.argv[1], device="cuda", precision=precision)
-    pixels = np.zeros((70, *classifier.manifest.preprocessing.shape), np.uint8)
+    pixels = [[np.zeros(view.shape, np.uint8) for view in classifier.manifest.views]] * 70
     classifier.classify(pixels[:1])  # as the probes would
     before = counts()
     for size in range(1, 71):

@@ -13,13 +13,14 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+from sircplus import SelectiveClassifier
 from sircplus.backends.base import Engine
 from sircplus_cli.main import main
 from sircplus_service import worker
-from sircplus_service.inference import decoders, health
+from sircplus_service.inference import health
 
 FAULTS = Path(os.environ["FAULTS"])
-real_run, real_decode = Engine.run, decoders.decode
+real_run, real_decode = Engine.run, SelectiveClassifier.decode
 
 
 def wait_while(name):
@@ -39,7 +40,7 @@ def run(self, pixels):
     return real_run(self, pixels)
 
 
-def decode(data, preprocessing, *, reserve, **options):
+def decode(classifier, data, *, reserve, **options):
     @contextmanager
     def reserve_and_wait(size):
         with reserve(size):
@@ -49,7 +50,7 @@ def decode(data, preprocessing, *, reserve, **options):
                 wait_while("hold-large")
             yield
 
-    return real_decode(data, preprocessing, reserve=reserve_and_wait, **options)
+    return real_decode(classifier, data, reserve=reserve_and_wait, **options)
 
 
 def open_backend(device, threads, worker):
@@ -64,7 +65,7 @@ def open_backend(device, threads, worker):
 real_open_backend, worker.open_backend = worker.open_backend, open_backend
 
 if __name__ == "__main__":
-    Engine.run, decoders.decode = run, decode
+    Engine.run, SelectiveClassifier.decode = run, decode
     # This leaves the request timeout as the bound.
     health._STUCK_BATCH_SECONDS = health._STUCK_DECODE_SECONDS = 0
     main()

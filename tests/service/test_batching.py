@@ -11,7 +11,6 @@ from unittest.mock import Mock
 import pytest
 
 from sircplus import SelectiveClassifier
-from sircplus.images.decoding import decode
 from sircplus_service.inference.batcher import Batcher, DecodedImage
 from sircplus_service.inference.fair_queue import FairQueue
 from sircplus_service.observability.metrics import Metrics
@@ -26,7 +25,7 @@ def classifier(bundle):
 
 @pytest.fixture(scope="module")
 def pixels(classifier, samples):
-    return {path: decode(path, classifier.manifest.preprocessing) for path in samples}
+    return {path: classifier.decode(path) for path in samples}
 
 
 def decoded(classifier, pixels, deliver=lambda place, outcome: None, wanted=True):

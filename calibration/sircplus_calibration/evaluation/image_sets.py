@@ -12,7 +12,7 @@ from sircplus.arrays import Array
 from sircplus.bundle.manifest import Manifest
 from sircplus.bundle.stored_scores import UNLABELLED
 from sircplus.errors import UsageError
-from sircplus.images.decoding import decode
+from sircplus.images.decoding import decode_views
 from sircplus.images.preprocessing import Preprocessing
 from sircplus.parallel import batched
 from sircplus_calibration.data.checks import check_not_a_parent
@@ -36,8 +36,10 @@ class ImageSet:
     labels: Array
     paths: list[Path] | None
 
-    def pixels(self, position: int, preprocessing: Preprocessing) -> Array:
-        return decode(self.paths[position] if self.paths else noise_image(position), preprocessing)
+    def pixels(self, position: int, *views: Preprocessing) -> Array:
+        """The last of these views of one image."""
+        source = self.paths[position] if self.paths else noise_image(position)
+        return decode_views(source, views)[-1]
 
     def blocks(self, extraction: Extraction, graph: bytes, title: str) -> Iterator[Features]:
         """The network's outputs, a few thousand rows at a time, so that memory stays bounded."""
@@ -46,7 +48,7 @@ class ImageSet:
             yield from map(Features.join, batched(parts, _ROWS_PER_BLOCK // FILES_PER_TASK))
             return
         for positions in batched(range(len(self.labels)), _NOISE_PER_BLOCK):
-            pixels = np.stack([self.pixels(index, extraction.preprocessing) for index in positions])
+            pixels = np.stack([self.pixels(index, *extraction.views) for index in positions])
             rows = extraction.of_pixels(graph, pixels, title)
             yield replace(rows, positions=np.array(positions))
 

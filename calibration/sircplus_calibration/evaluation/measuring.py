@@ -1,7 +1,7 @@
 """One pass of each stage's network over the sets, keeping a few numbers for each image."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
@@ -10,9 +10,10 @@ from sircplus.arrays import Array, Tensors
 from sircplus.backends.base import Outputs
 from sircplus.classifier import SelectiveClassifier
 from sircplus.errors import NonFiniteError
+from sircplus.opinion import LoadedOpinion
 from sircplus.parallel import batched, threaded_map
 from sircplus.scores import Parameters
-from sircplus.scores.recipe import ScoreTable
+from sircplus.scores.recipe import Recipe, ScoreTable
 from sircplus.stage import LoadedStage
 from sircplus_calibration.evaluation.comparison import Comparison, unsaturated
 from sircplus_calibration.evaluation.image_sets import ImageSet
@@ -74,6 +75,10 @@ class Measurer:
         tables = [self._run(stage, images) for stage in stages]
         positions = reduce(np.intersect1d, (table["position"] for table in tables))
         tables = [table.rows(np.isin(table["position"], positions)) for table in tables]
+        if opinion := self._classifier.opinion:
+            recipes = [stage.variant.recipe for stage in stages]
+            tables = self._informed(opinion, recipes, tables, images)
+            positions = tables[-1]["position"]
         tables[-1].update(set=np.full(len(positions), number), label=images.labels[positions])
         if self._odin:
             tables[-1][_OTHER + "odin"] = self._run_odin(self._odin, images, positions)
@@ -91,6 +96,28 @@ class Measurer:
         if np.isnan(table["confidence"]).any():
             raise NonFiniteError(f"The confidence is NaN or infinite for some of {images.name!r}.")
         return table
+
+    def _informed(
+        self,
+        opinion: LoadedOpinion,
+        recipes: list[Recipe],
+        tables: list[ScoreTable],
+        images: ImageSet,
+    ) -> list[ScoreTable]:
+        """The stages' tables, which have the same rows, after one pass of the second opinion."""
+        graph = self._classifier.bundle.read(opinion.files.graph)
+        looking = replace(self._extraction, second_view=self._classifier.manifest.views[-1])
+        parts: list[list[Tensors]] = [[] for _ in tables]
+        for block in images.blocks(looking, graph, f"Evaluating {images.name!r}, second opinion"):
+            _, ours, theirs = np.intersect1d(
+                tables[0]["position"], block.positions, return_indices=True
+            )
+            for recipe, table, informed in zip(recipes, tables, parts, strict=True):
+                rows = table.rows(ours)
+                informed.append(
+                    opinion.inform(recipe, rows, rows["predicted"], block.features[theirs])
+                )
+        return list(map(join_tables, parts))
 
     def _served_columns(self, stage: LoadedStage, block: Features) -> Tensors:
         def score(start: int) -> Tensors:

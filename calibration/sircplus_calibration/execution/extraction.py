@@ -17,7 +17,7 @@ from sircplus.arrays import Array, Tensors
 from sircplus.backends.base import Backend, Engine, Outputs
 from sircplus.backends.onnx_runtime import ort
 from sircplus.errors import ImageError, UsageError
-from sircplus.images.decoding import decode
+from sircplus.images.decoding import decode_views
 from sircplus.images.preprocessing import Preprocessing
 from sircplus.parallel import batched, threaded_map
 from sircplus_calibration.execution import sketches
@@ -100,7 +100,7 @@ class _ExtractionJob:
     """Gives the tensors of `Features` for some files, and `failures`: JSON by position."""
 
     graph: bytes
-    preprocessing: Preprocessing
+    views: tuple[Preprocessing, ...]  # the graph gets the last
     cache: FeatureCache | None
 
     def __call__(self, backend: Backend) -> Callable[[list[Path]], Tensors]:
@@ -108,7 +108,7 @@ class _ExtractionJob:
         setting = " ".join(
             [
                 hashlib.sha256(self.graph).hexdigest(),
-                self.preprocessing.model_dump_json(),
+                *(view.model_dump_json() for view in self.views),
                 backend.name,
                 *(column.name for column in fields(Features)),
                 ort.__version__,
@@ -130,7 +130,7 @@ class _ExtractionJob:
         pixels, failures, tensors = {}, {}, {}
         for position in sorted({*range(len(paths))} - records.keys()):
             try:
-                pixels[position] = decode(paths[position], self.preprocessing)
+                pixels[position] = decode_views(paths[position], self.views)[-1]
             except ImageError as error:
                 failures[position] = str(error)
         if pixels:
@@ -148,13 +148,21 @@ class _ExtractionJob:
 
 @dataclass(frozen=True)
 class Extraction:
-    """What every pass over the images shares."""
+    """What every pass over the images shares.
+
+    With `second_view`, graphs get that view of each picture as it is decoded for `preprocessing`.
+    """
 
     preprocessing: Preprocessing
     workers: Workers
     log: RunLog
     cache: FeatureCache | None = None
     max_unreadable: float = ExtractionOptions.max_unreadable
+    second_view: Preprocessing | None = None
+
+    @property
+    def views(self) -> tuple[Preprocessing, ...]:
+        return (self.preprocessing, self.second_view) if self.second_view else (self.preprocessing,)
 
     @property
     def backend(self) -> Backend:
@@ -162,7 +170,7 @@ class Extraction:
 
     def stream(self, graph: bytes, paths: Sequence[Path], description: str) -> Iterator[Features]:
         """The readable files' rows, a few at a time and in order."""
-        job = _ExtractionJob(graph, self.preprocessing, self.cache)
+        job = _ExtractionJob(graph, self.views, self.cache)
         allowed = min(math.ceil(self.max_unreadable * len(paths)), len(paths) - 1)
         failed = 0
         with self.log.step(description, len(paths)) as advance:
@@ -208,7 +216,9 @@ class Extraction:
     def pixels(self, paths: Sequence[Path]) -> Array:
         """Decoded images, of files that are known to be readable."""
         threads = self.backend.threads
-        return np.stack(list(threaded_map(lambda p: decode(p, self.preprocessing), paths, threads)))
+        return np.stack(
+            list(threaded_map(lambda p: decode_views(p, self.views)[-1], paths, threads))
+        )
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Building a variant in lower precision, and keeping it only if it costs no real quality."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -17,7 +18,7 @@ from sircplus_calibration.fitting.variant import FittedVariant, fit_variant
 from sircplus_calibration.graph.half_range import HalfOverflowError
 from sircplus_calibration.graph.precision import in_fp16, milliseconds_per_image
 
-_HALF_RANGE_IMAGES = 100
+_RANGE_IMAGES = 100
 
 
 def faster_main(
@@ -28,7 +29,7 @@ def faster_main(
         graph = faster_graph(study, exact.graph, exact.leaders, precision, extraction)
         faster = _fit_checked(study, exact, graph, extraction)
     except UsageError as reason:
-        extraction.log.note(f"{precision} was dropped, so fp32 is served. {reason}")
+        extraction.log.note(f"{precision} was dropped, so the model is served in fp32. {reason}")
         return None
     if graph.share_in_fp32:
         extraction.log.note(
@@ -47,17 +48,35 @@ def faster_graph(
     max_drift: float = MAX_DRIFT,
 ) -> Graph:
     """`answers` start with the split's. Raises `DroppedError` if it fails or is no faster."""
-    network, split, share = exact.network, study.split, 0.0
+
+    def convert() -> tuple[bytes, float]:
+        if precision != "int8":
+            return in_fp16(exact.network, range_samples(study, extraction)), 0
+        made = sound_int8(study, exact.network, answers, extraction, max_drift)
+        return made.content, made.share_in_fp32
+
+    return converted(study, exact, precision, convert, study.probes, extraction)
+
+
+def range_samples(study: Study, extraction: Extraction) -> Array:
+    """Pixels from which to learn how large a network's values get."""
+    some = study.split.positions[~study.split.reserved][:_RANGE_IMAGES]
+    return extraction.pixels([study.inputs.val.paths[at] for at in some])
+
+
+def converted(
+    study: Study,
+    exact: Graph,
+    precision: Precision,
+    convert: Callable[[], tuple[bytes, float]],
+    probes: Array,
+    extraction: Extraction,
+) -> Graph:
+    """Time what `convert` gives: a graph's content, and the share of it that stays in fp32."""
     try:
-        with extraction.log.step(f"{network.name}: converting to {precision}"):
-            if precision == "int8":
-                made = sound_int8(study, network, answers, extraction, max_drift)
-                content, share = made.content, made.share_in_fp32
-            else:
-                some = split.positions[~split.reserved][:_HALF_RANGE_IMAGES]
-                pixels = extraction.pixels([study.inputs.val.paths[at] for at in some])
-                content = in_fp16(network, pixels)
-            milliseconds = milliseconds_per_image(content, study.probes, extraction.backend)
+        with extraction.log.step(f"{exact.network.name}: converting to {precision}"):
+            content, share = convert()
+            milliseconds = milliseconds_per_image(content, probes, extraction.backend)
     except (HalfOverflowError, DroppedError) as error:
         raise DroppedError(error) from error
     except Exception as error:  # the converters raise anything on graphs they do not expect

@@ -10,6 +10,7 @@ from sircplus.bundle.manifest import Target
 from sircplus_calibration.execution.extraction import Extraction, Features
 from sircplus_calibration.fitting.agreement import Leaders
 from sircplus_calibration.fitting.known_outliers import usable_examples
+from sircplus_calibration.fitting.opinion import Opinion
 from sircplus_calibration.fitting.split import Split
 from sircplus_calibration.fitting.sums import TrainingSums
 from sircplus_calibration.fitting.synthetic import Synthetic, synthesize
@@ -27,7 +28,7 @@ _SMALLEST_GRAPH_BYTES = 1 << 20
 
 @dataclass(frozen=True)
 class Study:
-    """`faster` is the precision to try beside fp32."""
+    """`faster` is the precision to try beside fp32. An `opinion` informs every variant."""
 
     options: CalibrateOptions
     target: Target
@@ -36,11 +37,12 @@ class Study:
     faster: Precision | None
     probes: Array
     synthetic: Synthetic | None
+    opinion: Opinion | None = None
 
 
 @dataclass(frozen=True)
 class Graph:
-    """A network in one precision. `role` is `main` or `fast`; the time is for one image."""
+    """A network in one precision. `role` is `main`, `fast` or `opinion`; the time is an image's."""
 
     network: Network
     role: str
@@ -71,7 +73,7 @@ def plan_study(
     options: CalibrateOptions, target: Target, inputs: Inputs, split: Split, extraction: Extraction
 ) -> Study:
     """Add the images that exist only in memory: probes and synthetic outliers."""
-    faster = _faster_precision(options, inputs.main, extraction.backend)
+    faster = faster_precision(options, inputs.main, extraction.backend)
     synthetic = None
     if inputs.fast:  # a cascade's exit is checked on them
         paths = [inputs.val.paths[at] for at in split.positions[~split.reserved][:_SAMPLE_IMAGES]]
@@ -80,9 +82,10 @@ def plan_study(
     return Study(options, target, inputs, split, faster, probes, synthetic)
 
 
-def _faster_precision(
+def faster_precision(
     options: CalibrateOptions, network: Network, backend: Backend
 ) -> Precision | None:
+    """The precision to try for this network beside fp32, if any."""
     if options.precision != "auto":
         return None if options.precision == "fp32" else options.precision
     return backend.precisions[0] if len(network.graph) >= _SMALLEST_GRAPH_BYTES else None

@@ -1,6 +1,6 @@
 """From one graph to everything that a bundle stores for it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import safetensors.numpy
@@ -18,6 +18,7 @@ from sircplus_calibration.fitting.known_outliers import (
     reach,
     with_known_scores,
 )
+from sircplus_calibration.fitting.opinion import Opinion
 from sircplus_calibration.fitting.recipe_choice import fit_recipe, needed_scores
 from sircplus_calibration.fitting.reference import Reference, fit_reference, score_unseen
 from sircplus_calibration.fitting.score_names import PAPER_SECONDARIES
@@ -37,6 +38,8 @@ class FittedVariant(ScoredVariant):
     counts: Counts
     other_digests: Array
     leaders: Leaders
+    outlier_positions: Array
+    opinion: Opinion | None = None
 
 
 def fit_variant(
@@ -60,7 +63,19 @@ def fit_variant(
         tables["known"] = examples = left_out(tables["known"], reference.groups["known"])
         if (graph.role, graph.precision) == ("main", "fp32"):
             _report_examples(study, outputs.known, examples, unreserved, (base, recipe), log)
-    return _stored(study, graph, outputs, reference, tables, recipe)
+    fitted = _stored(study, graph, outputs, reference, tables, recipe)
+    return informed(fitted, study.opinion, study) if study.opinion else fitted
+
+
+def informed(fitted: FittedVariant, opinion: Opinion, study: Study) -> FittedVariant:
+    """The variant with that second opinion in its confidence."""
+    recipe, scores = opinion.inform(fitted.variant.recipe, fitted.scores, study.split.rows)
+    name = f"{fitted.graph.role}-{fitted.precision}.scores.safetensors"
+    changes = {"recipe": recipe, "scores": name, "opinion": opinion.names}
+    files = {key: content for key, content in fitted.files.items() if key != fitted.variant.scores}
+    files[name] = safetensors.numpy.save(scores.pack())
+    variant = fitted.variant.model_copy(update=changes)
+    return replace(fitted, variant=variant, scores=scores, files=files, opinion=opinion)
 
 
 def _report_examples(
@@ -76,8 +91,8 @@ def _report_examples(
     correct = (unreserved["predicted"] == labels) | (not study.split.rows.labelled)
     before, after = (reach(r, examples, unreserved, correct, 0.05).mean() for r in recipes)
     log.note(
-        f"Each left out, {after:.0%} of --outliers are accepted at 95% recall, against "
-        f"{before:.0%} without them."
+        f"Each left out, {after:.0%} of --outliers pass the model's own scores at 95% recall, "
+        f"against {before:.0%} without them."
     )
     ordinary = reach(recipes[1], examples, unreserved, correct, _ORDINARY_QUANTILE)
     point_out_ordinary([study.inputs.outliers[at] for at in known.positions[ordinary]], log)
@@ -119,6 +134,7 @@ def _stored(
         counts,
         outputs.other_digests,
         outputs.leaders,
+        outputs.known.positions if outputs.known else np.arange(0),
     )
 
 

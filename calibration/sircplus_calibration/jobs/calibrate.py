@@ -1,5 +1,7 @@
 """The calibration job, from a model and its images to a published bundle."""
 
+from dataclasses import replace
+
 from sircplus.bundle.manifest import OperatingPoint, Target
 from sircplus.bundle.reading import Bundle
 from sircplus.errors import UsageError
@@ -9,12 +11,14 @@ from sircplus_calibration.execution.workers import open_workers
 from sircplus_calibration.fitting.faster_variant import faster_main
 from sircplus_calibration.fitting.first_stage import fit_first_stage, quickest_cascade
 from sircplus_calibration.fitting.operating_point import fit_operating_point
+from sircplus_calibration.fitting.opinion_choice import choose_opinions, with_faster_opinion
+from sircplus_calibration.fitting.opinion_plan import plan_opinion
 from sircplus_calibration.fitting.score_names import parse_score
 from sircplus_calibration.fitting.screening import screen
 from sircplus_calibration.fitting.study import Study, exact_graph, plan_study
 from sircplus_calibration.fitting.targets import choose_target
 from sircplus_calibration.fitting.thresholds import UnreachableTargetError
-from sircplus_calibration.fitting.variant import FittedVariant, fit_variant
+from sircplus_calibration.fitting.variant import FittedVariant, fit_variant, informed
 from sircplus_calibration.inputs import Inputs, load_inputs
 from sircplus_calibration.options import CalibrateOptions
 from sircplus_calibration.packaging import assemble
@@ -50,14 +54,22 @@ def _fit_bundle(
     options: CalibrateOptions, target: Target, inputs: Inputs, extraction: Extraction
 ) -> Bundle:
     backend = extraction.backend
+    spec = options.second_opinion
+    plan = plan_opinion(str(spec), inputs, extraction.log) if spec else None
     split, validation, training = screen(inputs, options.bank_size, extraction)
     study = plan_study(options, target, inputs, split, extraction)
 
     graph = exact_graph(inputs.main, "main", study.probes, backend)
     exact = fit_variant(study, graph, validation, extraction, training=training)
+    opinions = choose_opinions(study, plan, exact, validation.logits, extraction) if plan else None
     del validation, training  # they can be gigabytes
+    if opinions:
+        study, exact = (
+            replace(study, opinion=opinions.exact),
+            informed(exact, opinions.exact, study),
+        )
 
-    tried = 2 if study.faster else 1
+    tried = 1 + bool(study.faster) + bool(opinions and opinions.faster)
     _refuse_early(study, exact, tried)
     faster = faster_main(study, exact, study.faster, extraction) if study.faster else None
 
@@ -70,6 +82,8 @@ def _fit_bundle(
             name: quickest_cascade(study, first, main, extraction)
             for name, (main,) in lineups.items()
         }
+    if opinions and opinions.faster:
+        lineups = with_faster_opinion(lineups, opinions.faster, study)
 
     points = {
         name: fit_operating_point(lineup, split.rows, target, tried)
@@ -80,9 +94,10 @@ def _fit_bundle(
 
 
 def _check_score(options: CalibrateOptions) -> None:
-    if options.score and parse_score(options.score).secondaries is None and options.outliers:
+    adding = "--second-opinion" if options.second_opinion else options.outliers and "--outliers"
+    if options.score and parse_score(options.score).secondaries is None and adding:
         raise UsageError(
-            "--outliers adds a secondary score to SIRC+, and --score names a single one. Omit "
+            f"{adding} adds a secondary score to SIRC+, and --score names a single one. Omit "
             "--score, or name a combination such as entropy+knn."
         )
 

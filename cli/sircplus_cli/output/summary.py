@@ -47,6 +47,9 @@ def _facts(manifest: Manifest) -> Table:
         "Images": f"{', '.join(images)}; a bank of {counts.bank:,}",
         "Target": str(manifest.target),
     }
+    if second := manifest.second_opinion:
+        height, width = second.preprocessing.size
+        facts["Second opinion"] = f"{second.model}, at {height}×{width}"
     table = Table.grid(padding=(0, 2))
     for name, fact in facts.items():
         table.add_row(name, printable(fact))
@@ -68,6 +71,12 @@ def _figures(bundle: Bundle) -> Table:
         ]
         return f"{point.mean_time(times):.2f} ms"
 
+    def opinion_milliseconds(point: OperatingPoint) -> str | None:
+        files = manifest.variants(point)[-1].opinion
+        return (
+            f"{manifest.provenance.milliseconds_per_image[files.graph]:.2f} ms" if files else None
+        )
+
     def error_before(point: OperatingPoint) -> str | None:
         right = point.expected.accuracy
         if right is None:
@@ -85,6 +94,7 @@ def _figures(bundle: Bundle) -> Table:
         "Answered by the fast model": lambda point: _rate(point.expected.early_exit_rate),
         "Decisions that differ from fp32": changed,
         "Network time per image": milliseconds,
+        "Second opinion's time, on top": opinion_milliseconds,
     }
     table = Table(
         "On the validation images (95% interval)", *manifest.operating_points, box=box.SIMPLE

@@ -101,6 +101,21 @@ class Expected(_Record):
     cost: Rate | None = None
 
 
+class SecondOpinion(_Record):
+    """The encoder, its view of each picture, and how much its scores count."""
+
+    model: str
+    preprocessing: Preprocessing
+    weight: float = Field(gt=0)
+
+
+class OpinionFiles(_Record):
+    """The encoder in one precision, and the head that was fitted on its embeddings."""
+
+    graph: FileName
+    head: FileName
+
+
 class Variant(_Record):
     """One stage's network in one precision, with everything that was fitted on its outputs."""
 
@@ -108,6 +123,7 @@ class Variant(_Record):
     statistics: dict[str, FileName]
     scores: FileName
     recipe: Recipe
+    opinion: OpinionFiles | None = None
     unfamiliar_penalty: float | None = None  # format 1 has this for `OperatingPoint.usual`
 
 
@@ -189,6 +205,7 @@ class Manifest(_Record):
     preprocessing: Preprocessing
     target: Target
     stages: tuple[Stage, ...] = Field(min_length=1, max_length=2)
+    second_opinion: SecondOpinion | None = None
     operating_points: dict[Precision, OperatingPoint]
     alternatives: tuple[Alternative, ...] = ()
     precisions_tried: int = Field(1, ge=1)
@@ -204,7 +221,16 @@ class Manifest(_Record):
             for stage, precision in zip(self.stages, point.precisions, strict=True):
                 if precision not in stage.variants:
                     raise ValueError(f"a stage has no {precision} variant")
+            opinion, *others = {variant.opinion for variant in self.variants(point)}
+            if others or bool(opinion) != bool(self.second_opinion):
+                raise ValueError("the stages do not share one second opinion")
         return self
+
+    @property
+    def views(self) -> tuple[Preprocessing, ...]:
+        """The model's input, and then the second opinion's if there is one."""
+        second = self.second_opinion
+        return (self.preprocessing, second.preprocessing) if second else (self.preprocessing,)
 
     @property
     def fastest_precision(self) -> Precision:

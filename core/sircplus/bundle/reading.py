@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 import safetensors.numpy
 from pydantic import ValidationError
@@ -71,9 +71,9 @@ class Bundle:
         """The images that it was calibrated on."""
         return CalibrationRows(**self.tensors(ROWS_FILE))
 
-    def probes(self) -> Array:
+    def probes(self, view: Literal["pixels", "second_view"] = "pixels") -> Array:
         """The pixels that are replayed at start-up."""
-        return self.tensors(PROBES_FILE)["pixels"]
+        return self.tensors(PROBES_FILE)[view]
 
     def scores(self, variant: Variant) -> StoredScores:
         """What calibration computed with this variant."""

@@ -3,7 +3,7 @@
 import math
 import os
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
@@ -57,17 +57,29 @@ def decode(
     `reserve` is entered once, with the most bytes that the decode will take beside the file's own.
     That memory is freed before it is left.
     """
+    return decode_views(source, [preprocessing], max_pixels=max_pixels, reserve=reserve)[0]
+
+
+def decode_views(
+    source: ImageSource,
+    views: Sequence[Preprocessing],
+    *,
+    max_pixels: int = MAX_PIXELS,
+    reserve: Reserve = nullcontext,
+) -> list[Array]:
+    """Like `decode`, for several networks. The first view alone decides how the file is decoded."""
+    preprocessing = views[0]
     with _failures_as_image_errors():
         opened = _open(source, max_pixels)
         ours = opened.picture is not source
         if ours and preprocessing.interpolation != "nearest":
             side = max(_DRAFT_MIN_SIDE, math.ceil(_DRAFT_MARGIN * max(preprocessing.resize)))
             opened.picture.draft(None, (side, side))
-        with reserve(_peak_bytes(opened, preprocessing, ours=ours)):
+        with reserve(max(_peak_bytes(opened, view, ours=ours) for view in views)):
             try:
                 if opened.before_loading:
                     opened.before_loading()
-                return preprocessing.apply(as_shown(opened, preprocessing.value_range, ours=ours))
+                return _viewed(as_shown(opened, preprocessing.value_range, ours=ours), views)
             finally:
                 del opened
 
@@ -88,6 +100,10 @@ def format_of(data: bytes) -> str | None:
         if accepts and accepts(data[:SIGNATURE_BYTES]) is True:
             return name
     return None
+
+
+def _viewed(picture: Image.Image, views: Sequence[Preprocessing]) -> list[Array]:
+    return [view.apply(picture) for view in views]
 
 
 def _peak_bytes(opened: Opened, preprocessing: Preprocessing, *, ours: bool) -> int:

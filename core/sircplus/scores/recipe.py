@@ -1,6 +1,6 @@
 """SIRC+: how scores combine into the one confidence that is served (Xia and Bouganis)."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Annotated, Literal, Self
 
 import numpy as np
@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validat
 
 from sircplus.arrays import Array, Tensors
 from sircplus.scores import SCORES, Batch, Parameters
+from sircplus.scores.opinion_scores import OPINION_SCORES
 
 
 def _known(name: str) -> str:
@@ -38,7 +39,7 @@ class Secondary(BaseModel):
 
     @model_validator(mode="after")
     def _computable(self) -> Self:
-        if not self.blend:
+        if not self.blend and self.name not in OPINION_SCORES:
             _known(self.name)
         return self
 
@@ -83,6 +84,21 @@ class Recipe(BaseModel):
             confidence = columns[self.primary]
         else:
             confidence = -scores.log_gap(self.primary) - penalty
+        return columns | {"confidence": confidence, "penalty": penalty}
+
+    def without(self, names: Collection[str]) -> Self:
+        """Less those of its secondaries."""
+        if not self.secondaries:
+            return self
+        kept = tuple(secondary for secondary in self.secondaries if secondary.name not in names)
+        return self.model_copy(update={"secondaries": kept})
+
+    def reapply(self, columns: Tensors) -> Tensors:
+        """Columns from a recipe with the same primary, under this one's secondaries instead."""
+        penalty = np.zeros(len(columns["penalty"]))
+        for secondary in self.secondaries or ():
+            penalty += secondary.penalty(columns[secondary.name])
+        confidence = columns["confidence"] + columns["penalty"] - penalty
         return columns | {"confidence": confidence, "penalty": penalty}
 
     def __str__(self) -> str:

@@ -8,8 +8,6 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from typing import NamedTuple, TypeVar
 
-import numpy as np
-
 from sircplus.arrays import Array
 from sircplus.backends.base import Backend, Demand
 from sircplus.classifier import Outcome
@@ -28,7 +26,7 @@ _SINGLES_SECONDS = 10
 class DecodedImage(NamedTuple):
     order: Order
     place: int
-    pixels: Array
+    pixels: list[Array]
     queued_at: float
 
 
@@ -135,6 +133,6 @@ class Batcher:
         for image in batch:
             self._metrics.time("queue", time.perf_counter() - image.queued_at)
         classify, pixels = batch[0].order.classifier.classify, [image.pixels for image in batch]
-        outcomes = self.attempt(lambda: classify(np.stack(pixels), timer=self._metrics.time))
+        outcomes = self.attempt(lambda: classify(pixels, timer=self._metrics.time))
         failure: Outcome = InferenceError("The inference failed. The service's log has the cause.")
         return outcomes or [failure] * len(batch)

@@ -12,7 +12,6 @@ from functools import partial
 from typing import NamedTuple
 
 from sircplus.errors import ImageTooLargeError, SircplusError
-from sircplus.images.decoding import decode
 from sircplus_service.inference.batcher import DecodedImage
 from sircplus_service.inference.fair_queue import FairQueue
 from sircplus_service.inference.order import Order
@@ -125,10 +124,9 @@ class Decoders:
         if (file := order.files.get(place)) is None:
             return True
         started = pool.busy_since[threading.get_ident()] = time.perf_counter()
-        preprocessing = order.classifier.manifest.preprocessing
         reserve = partial(self._reserve, pool, order, place, len(file))
         try:
-            pixels = decode(file, preprocessing, max_pixels=self._max_pixels, reserve=reserve)
+            pixels = order.classifier.decode(file, max_pixels=self._max_pixels, reserve=reserve)
         except _PutAsideError:
             pass
         except SircplusError as error:

@@ -16,7 +16,7 @@ from sircplus_service.errors import error_codes
 MULTIPROCESS_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
 MAX_CLASS_LABELS = 30
 OTHER_CLASSES = "(other)"
-STEPS = ("read", "decode", "queue", "inference", "scoring", "total")
+STEPS = ("read", "decode", "queue", "second_opinion", "inference", "scoring", "total")
 
 _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 _PERCENTILES = (0.01, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)

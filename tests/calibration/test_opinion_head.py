@@ -1,0 +1,125 @@
+"""The second opinion's head and weight, on embeddings that are drawn at random."""
+
+import numpy as np
+import pytest
+from sklearn.kernel_ridge import KernelRidge
+
+from sircplus.arrays import unit_rows
+from sircplus.bundle.manifest import SecondOpinion
+from sircplus.scores.opinion_scores import NEARNESS, VOTE
+from sircplus.scores.recipe import ScoreTable
+from sircplus_calibration.fitting.opinion import Encoded, Opinion
+from sircplus_calibration.fitting.opinion_head import OUTLIER, Embedded, OpinionHead
+from sircplus_calibration.fitting.opinion_plan import evenly_by_class
+from sircplus_calibration.fitting.opinion_weight import (
+    Trial,
+    held_out_classes,
+    informed,
+    opinion_secondaries,
+    unknown_stake,
+)
+
+
+def draw(counts, seed):
+    random, labels = np.random.default_rng(seed), np.repeat(np.arange(len(counts)), counts)
+    rows = unit_rows(np.eye(24)[labels] + 0.3 + random.normal(0, 0.25, (len(labels), 24)))
+    return Embedded(random.integers(1 << 62, size=len(labels)), np.float32(rows)), labels
+
+
+def test_scores_match_scikit_learn_and_a_bank_row_is_left_out():
+    (bank, labels), (queries, answers) = draw([12, 12, 12, 6], 0), draw([4, 4, 4], 1)
+    labels[labels == 3] = OUTLIER
+    head = OpinionHead.fit(bank, labels, 3)
+    known = bank.rows[labels != OUTLIER]
+    width = np.mean(1 - known @ known.T)
+    targets = np.where(labels[:, None] == OUTLIER, -0.25, labels[:, None] == range(3))
+
+    def expected(used, row, answer):
+        model = KernelRidge(alpha=0.1, kernel="rbf", gamma=0.5 / width)
+        votes = model.fit(bank.rows[used], targets[used]).predict([row])[0]
+        return votes[answer], (bank.rows[used & (labels == answer)] @ row).max(), votes.argmax()
+
+    def assert_same(images, predicted, wanted):
+        votes, nearness, best = zip(*wanted, strict=True)
+        scores = head.scores(images, predicted)
+        np.testing.assert_allclose([scores[VOTE], scores[NEARNESS]], [votes, nearness], atol=1e-4)
+        assert tuple(head.own_answers(images)) == best
+
+    places = np.arange(len(labels))
+    pairs = zip(queries.rows, answers, strict=True)
+    assert_same(queries, answers, [expected(places >= 0, *pair) for pair in pairs])
+    assert_same(bank, places % 3, [expected(places != at, bank.rows[at], at % 3) for at in places])
+
+
+def right_rows(head, counts, seed):
+    images, labels = draw(counts, seed)
+    confidence = np.random.default_rng(seed).normal(size=len(labels))
+    return ScoreTable(head.scores(images, labels) | {"confidence": confidence})
+
+
+@pytest.mark.parametrize("rows", [3, 5, 20])
+def test_a_rare_class_keeps_its_recall(rows):
+    usual, recalls = [2, 200, 200, 200], []
+    for seed in range(0, 15, 3):
+        head = OpinionHead.fit(*draw([rows, *usual[1:]], seed), 4)
+        right, rare = right_rows(head, usual, seed + 1), right_rows(head, [300, 0, 0, 0], seed + 2)
+        added = opinion_secondaries(right, 4)
+        recalls.append(np.mean(informed(rare, added) >= np.quantile(informed(right, added), 0.05)))
+    assert np.mean(recalls) >= 0.9
+
+
+@pytest.mark.parametrize("rows", [0, 1])
+def test_a_class_that_the_bank_lacks_is_decided_as_without_a_second_opinion(rows):
+    head = OpinionHead.fit(*draw([rows, 100, 100], 0), 3)
+    usual = right_rows(head, [0, 200, 200], 1)
+    record, added = SecondOpinion.model_construct(weight=4), opinion_secondaries(usual, 4)
+    head = Opinion.fit(record, Encoded("fp32", b"", 0, head, {}), usual, None).encoded.head
+    lacking = right_rows(head, [500, 0, 0], 2)
+    before = lacking["confidence"] >= np.quantile(usual["confidence"], 0.05)
+    after = informed(lacking, added) >= np.quantile(informed(usual, added), 0.05)
+    assert not before.all()
+    assert (before == after).all()
+
+
+def trial(mistakes, unknown, stake=0.5):
+    """Unit normal columns. The arguments shift the opinion's two in those sets."""
+    random = np.random.default_rng(0)
+
+    def table(count, shift):
+        columns = {name: random.normal(shift, 1, count) for name in (VOTE, NEARNESS)}
+        return ScoreTable(columns | {"confidence": random.normal(-bool(count < 900), 1, count)})
+
+    return Trial(table(900, 0), table(300, mistakes), table(300, unknown), stake)
+
+
+def test_only_an_opinion_that_tells_something_is_kept():
+    assert trial(0, 0).best_weight() is None
+    assert trial(-3, -3).best_weight() == 4
+
+
+def test_it_does_not_pay_for_unknown_images_with_mistakes():
+    judged = trial(0.5, -4)
+    assert judged.accepted(4).mistakes > judged.accepted(0).mistakes + 0.1
+    assert judged.accepted(judged.best_weight()).mistakes <= judged.accepted(0).mistakes + 0.045
+
+
+def test_a_gain_on_unknown_images_counts_by_their_share():
+    assert unknown_stake(0.1, error_rate=1 / 9) == pytest.approx(0.5)
+    assert trial(0, -2, unknown_stake(0.3, 0.05)).best_weight()
+    assert trial(0, -2, unknown_stake(0.001, 0.3)).best_weight() is None
+
+
+@pytest.mark.parametrize("classes", [2, 7])
+def test_held_out_classes_look_unknown(classes):
+    head = OpinionHead.fit(*draw([60] * classes, 0), classes)
+    (images, labels), right = draw([40] * classes, 1), right_rows(head, [40] * classes, 1)
+    stand_ins = held_out_classes(head, images, labels, np.eye(classes)[labels], right)
+    assert len(stand_ins[VOTE]) == len(labels)
+    assert np.median(stand_ins[NEARNESS]) < np.quantile(right[NEARNESS], 0.1)
+
+
+def test_the_bank_takes_small_classes_whole():
+    labels = np.repeat([0, -1, 1, 2], [500, 50, 7, 90])
+    chosen = evenly_by_class(labels, 107)
+    assert np.bincount(labels[chosen]).tolist() == [50, 7, 50]
+    assert len(set(chosen)) == 107
