@@ -19,11 +19,11 @@ from sircplus.errors import UsageError
 from sircplus.images.decoding import decode, decode_views
 from sircplus.images.preprocessing import Preprocessing
 from sircplus_calibration import evaluate, retarget
+from sircplus_calibration.encoders import load_encoder
 from sircplus_calibration.execution.extraction import pixel_digest
 from sircplus_calibration.fitting.opinion_plan import AUTOMATIC
 from sircplus_calibration.graph.network import normalized
 from sircplus_calibration.graph.probes import probe_pixels
-from sircplus_calibration.sources.encoders import load_encoder
 from tests.calibration.test_calibration import derived, judge, warnings_of
 from tests.support.models import export
 from tests.support.processes import Server, sircplus

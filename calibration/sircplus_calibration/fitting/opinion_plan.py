@@ -10,6 +10,7 @@ from sircplus.arrays import Array
 from sircplus.bundle.stored_scores import UNLABELLED
 from sircplus.errors import UsageError
 from sircplus.images.preprocessing import Preprocessing
+from sircplus_calibration.encoders import Automatic, load_encoder
 from sircplus_calibration.execution.extraction import Extraction
 from sircplus_calibration.fitting.opinion import Encoded
 from sircplus_calibration.fitting.opinion_head import OUTLIER, Embedded, OpinionHead
@@ -18,7 +19,6 @@ from sircplus_calibration.graph.network import Network
 from sircplus_calibration.graph.probes import probe_pixels
 from sircplus_calibration.inputs import Images, Inputs
 from sircplus_calibration.run_log import RunLog
-from sircplus_calibration.sources.encoders import Automatic, load_encoder
 
 AUTOMATIC = Automatic("--second-opinion", "vit_small_patch14_dinov2.lvd142m", 126)
 # Every request is compared with each row, and fitting takes the cube of their number.
