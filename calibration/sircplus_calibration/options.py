@@ -25,8 +25,8 @@ Levels = float | Sequence[float]
 Out = Annotated[AnyPath, Help("The bundle to write. An earlier one there is replaced.", "BUNDLE")]
 
 _BY_CLASS = "By predicted class"
-_target = partial(Help, panel="Target (one of these)")
-_cost = partial(Help, panel="Costs (a target too; all in one unit)")
+_target = partial(Help, panel="Target (one of these, or the costs)")
+_cost = partial(Help, panel="Costs (all in one unit)")
 _input = partial(Help, panel="Preprocessing (default: the model's own)")
 _scores = partial(Help, panel="Scores")
 _speed = partial(Help, panel="Speed")
@@ -234,7 +234,7 @@ class RetargetOptions(TargetOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class EvaluateOptions(ExtractionOptions, ScoreOptions):
+class EvaluateOptions(ExtractionOptions, ScoreOptions, CostOptions):
     """The arguments of `evaluate`. The scores' settings never change the served confidence."""
 
     bundle: AnyPath = field(kw_only=False)

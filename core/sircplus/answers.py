@@ -41,7 +41,7 @@ class Answerer:
             ScoredVariant(precision, stage.variant, stage.stored)
             for precision, stage in zip(point.precisions, stages, strict=True)
         ]
-        self._chances = point.chances or fit_chances(scored, rows, point.exit_confidence)
+        self.chances = point.chances or fit_chances(scored, rows, point.exit_confidence)
 
     def answers(self, stage: int, columns: Tensors) -> list[Prediction | NonFiniteError]:
         """For images that this stage answers, from what `LoadedStage.score` gave for them."""
@@ -65,10 +65,10 @@ class Answerer:
         return [self._answer(stage, *row) for row in rows]
 
     def _chance_right(self, stage: int, columns: Tensors) -> list[float | None]:
-        if not self._chances:
+        if not self.chances:
             return [None] * len(columns["confidence"])
         penalty = unfamiliarity(self._variants[stage].recipe, columns)
-        chance = self._chances[stage].of(columns["confidence"], columns["predicted"], penalty)
+        chance = self.chances[stage].of(columns["confidence"], columns["predicted"], penalty)
         return list(chance.tolist())
 
     def _grounds(

@@ -14,6 +14,7 @@ def test_a_failed_gate_exits_with_1_after_writing_everything(bundle, digits, tmp
     result = sircplus(
         *("evaluate", bundle, "--id", digits / "test", "--ood", ood, "--ood", "noise"),
         *("--noise-images", 10, "--fail-above", 0, "--json", files[0], "--html", files[1]),
+        "--all-scores",
         check=False,
     )
     assert result.returncode == 1
@@ -33,6 +34,7 @@ def test_a_failed_gate_exits_with_1_after_writing_everything(bundle, digits, tmp
 def test_a_passed_gate_without_ood_data(bundle, digits):
     result = sircplus("evaluate", bundle, "--id", digits / "val", "--fail-above", 0.2)
     assert "α = 1," in result.stdout
+    assert "AUROC" not in result.stdout
     assert result.stdout.splitlines()[-1].startswith("Passed")
     assert "were used in calibration" in result.stderr
 

@@ -32,6 +32,14 @@ def test_it_gives_the_same_answers(release):
             assert answer.confidence == pytest.approx(confidence, rel=tolerance, abs=tolerance)
 
 
+def test_it_says_how_likely_an_answer_is_right(release):
+    classifier = SelectiveClassifier.load(release / "bundle", device="cpu", precision="fp32")
+    digit, blank = (
+        classifier.predict(release / "images" / n) for n in ("digit-1.png", "blank.png")
+    )
+    assert digit.chance_right > 0.9 > 0.1 > blank.chance_right
+
+
 def test_it_can_be_retargeted_and_evaluated(release, digits, tmp_path):
     moved = retarget(release / "bundle", out=tmp_path / "bundle", coverage=0.8)
     rejected = moved.manifest.operating_points["fp32"].expected.rejection_rate.value

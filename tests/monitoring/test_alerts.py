@@ -144,10 +144,13 @@ QUIET = {
         "a new bundle expects less": replica(
             rejected=change(0.4, 0.1), band=(change(0.37, 0.08), change(0.43, 0.12))
         ),
+        "a cost target that reviews most": replica(rejected=0.83, band=(0.77, 0.84)),
+        "a cost target that reviews all": replica(answers=333, rejected=1, band=(0.99, 1)),
         "replicas with different bundles": replica(answers=20)
         | replica("b", answers=2000, rejected=0.4, band=(0.37, 0.43)),
     },
     "SircplusRejectionLow": {
+        "nearly all reviewed": replica(rejected=0.985, band=(0.993, 1)),
         "too few answers": replica(answers=4, rejected=0, unfamiliar=0),
         "just under the band": replica(rejected=0.07),
         "no traffic": replica(answers=0),

@@ -86,7 +86,10 @@ def test_a_digit_a_non_digit_and_a_corrupt_file(visit, demo, image, accepted, re
     answer, model = demo.predict(image).json(), demo.client.get("/v1/model").json()
     card = cards.first
     expect(card.locator(".classes .name")).to_have_text([top["label"] for top in answer["top_k"]])
-    expect(card.locator(".ranks .name")).to_have_text(["confidence", *answer["scores"]])
+    expect(card.locator(".ranks .name")).to_contain_text(["confidence", *answer["scores"]])
+    stated = re.search(r"([\d.]+)%", card.locator(".chance").inner_text())[1]
+    assert float(stated) == pytest.approx(100 * answer["chance_right"], abs=0.11)
+    expect(cards.nth(1).locator(".reason")).to_have_text(answers[rejected].explanation)
     shares = [answer["percentile"], *(answer["percentiles"][name] for name in answer["scores"])]
     shown = [place_on_track(dot, 0.5) for dot in card.locator(".dot").all()]
     assert shown == pytest.approx(shares, abs=0.01)

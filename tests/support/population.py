@@ -1,15 +1,19 @@
 """Validation sets drawn from a population in which the chance of every mistake is known."""
 
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.special import expit
 
-from sircplus.bundle.manifest import Variant
+from sircplus.bundle.manifest import Target, Variant
 from sircplus.bundle.stored_scores import CalibrationRows, ScoredVariant, StoredScores
 from sircplus.decision import Rule
 from sircplus.scores.recipe import Recipe
 from sircplus_calibration.fitting.operating_point import fit_operating_point
+from sircplus_calibration.fitting.rules import RuleFit
+from sircplus_calibration.fitting.thresholds import UnreachableTargetError
 
 VARIANT = Variant(graph="g", statistics={}, scores="s", recipe=Recipe(primary="energy"))
 
@@ -38,6 +42,10 @@ class Population:
         columns = {"confidence": confidence, "predicted": predicted, "penalty": np.zeros(count)}
         return columns, chance
 
+    @cached_property
+    def _many(self):
+        return self.images(np.random.default_rng(0), 20_000)
+
     def calibration(self, random, count, unknown=None):
         """The stages and rows that `fit_operating_point` takes."""
         columns, chance = self.images(random, count)
@@ -47,14 +55,24 @@ class Population:
     def fit(self, random, count, target):
         return fit_operating_point(*self.calibration(random, count), target)
 
-    def truth(self, point):
+    def truth(self, rule):
         """The shares of all images that are rejected, and that are accepted and wrong."""
-        columns, chance = self.images(np.random.default_rng(0), 40_000)
-        accepted = Rule.of(point).decide([columns]).accepted
+        columns, chance = self._many
+        accepted = rule.decide([columns]).accepted
         return (~accepted).mean(), (accepted * (1 - chance)).mean()
 
+    def guaranteed_errors(self, random, count, max_error, draws, by_class=True):
+        """The true error among accepted images, for each draw in which a guarantee was granted."""
+        target, errors = Target(kind="max_error", value=max_error, by_class=by_class), []
+        for _ in range(draws):
+            with suppress(UnreachableTargetError):
+                rule = RuleFit(*self.calibration(random, count), target).rule(advice=False)
+                rejected, wrong = self.truth(rule)
+                errors.append(wrong / (1 - rejected))
+        return np.array(errors)
+
     def cost(self, point, prices):
-        return np.dot(self.truth(point), [prices.review, prices.wrong])
+        return np.dot(self.truth(Rule.of(point)), [prices.review, prices.wrong])
 
 
 def as_calibration(columns, labels, unknown=None, variant=VARIANT):

@@ -8,6 +8,7 @@ from sircplus.errors import BundleError
 from sircplus.scores import SCORES, Parameters
 from sircplus.scores.recipe import ScoreTable
 from sircplus.statistics import Statistics
+from sircplus_calibration.fitting.known_outliers import KNOWN_SCORES
 from sircplus_calibration.fitting.recipes import fit_combination
 from sircplus_calibration.fitting.score_names import PAPER_COMBINATIONS, PAPER_SECONDARIES, RETIRED
 from sircplus_calibration.fitting.scoring import Scorer
@@ -48,9 +49,11 @@ class Comparison:
     def _available(self, name: str, outputs: Outputs) -> bool:
         try:
             self._scorer.table(Outputs(*(array[:1] for array in outputs)), [name])
-        except BundleError as error:
-            if name not in RETIRED:
-                self.skipped[name] = str(error)
+        except BundleError:
+            if name in KNOWN_SCORES:
+                self.skipped[name] = "It needs a calibration with --outliers."
+            elif name not in RETIRED:
+                self.skipped[name] = "Calibration did not fit it for this bundle."
             return False
         return True
 

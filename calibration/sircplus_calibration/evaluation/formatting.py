@@ -28,7 +28,9 @@ def verdict(gate: Gate) -> str:
     if gate.risk is None:
         return "Failed: no image was answered, so the risk at the threshold cannot be computed."
     outcome, relation = ("Passed", "within") if gate.passed else ("Failed", "above")
+    # With as many decimals as it takes to tell the two apart.
+    decimals = next((n for n in range(1, 6) if f"{gate.risk:.{n}%}" != f"{gate.limit:.{n}%}"), 1)
     return (
-        f"{outcome}: the risk at the threshold, {gate.risk:.4g}, is {relation} the limit of "
-        f"{gate.limit:g}."
+        f"{outcome}: the risk at the threshold, {gate.risk:.{decimals}%}, is {relation} the limit "
+        f"of {100 * gate.limit:g}%."
     )

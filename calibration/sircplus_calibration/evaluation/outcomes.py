@@ -8,12 +8,13 @@ import numpy as np
 from scipy.special import betaincinv
 
 from sircplus.arrays import Array, Tensors
-from sircplus.bundle.manifest import OperatingPoint, Rate
+from sircplus.bundle.manifest import OperatingPoint, Prices, Rate
 from sircplus.bundle.stored_scores import UNLABELLED
 from sircplus.decision import Decisions, Rule
 from sircplus_calibration.evaluation.bootstrap import tidy, with_intervals
 from sircplus_calibration.evaluation.metrics import ID, Accepted, Costs, Sweep, image_shares
 from sircplus_calibration.evaluation.results import AtThreshold, ClassFigures
+from sircplus_calibration.fitting.costs import image_costs, mean_cost, mixed
 from sircplus_calibration.fitting.operating_point import rate
 
 
@@ -29,6 +30,14 @@ class Outcomes:
     @cached_property
     def decisions(self) -> Decisions:
         return Rule.of(self.point).decide(self.stages)
+
+    @cached_property
+    def standing(self) -> Array:
+        """Each confidence, shifted as if its class had the common threshold."""
+        shifted: Array = self.decisions.confidence + (
+            self.point.threshold - self.decisions.threshold
+        )
+        return shifted
 
     @cached_property
     def inside(self) -> Array:
@@ -55,29 +64,30 @@ class Outcomes:
         """For another score of the last stage, whose own predictions then count."""
         return Sweep(confidence, self.stages[-1]["predicted"] == self.labels, self.sets)
 
-    def at_threshold(self, ood_names: Sequence[str], costs: Costs) -> AtThreshold:
+    def at_threshold(
+        self, ood_names: Sequence[str], costs: Costs, prices: Prices | None = None
+    ) -> AtThreshold:
         accepted, inside, correct = self.decisions.accepted, self.inside, self.correct
         cascade = self.point.exit_confidence is not None
-        risks = with_intervals(
-            lambda counts: {"risk": self._shares(counts * accepted).risk(costs)}, self.sets
-        )
-        answered = accepted & inside
+        answered, answerable = accepted & inside, correct & ~self.decisions.withheld
         ood_accepted = {
             name: rate(accepted[self.sets == number])
             for number, name in enumerate(ood_names, start=1)
         }
-        if risk := risks["risk"]:
-            high = max(risk.high, self._risk_not_ruled_out(list(ood_accepted.values()), costs))
-            risk = Rate(value=risk.value, low=risk.low, high=high)
+        # With β = ½ both kinds of mistake cost ½, so the error is twice the risk.
+        half = self._risk(list(ood_accepted.values()), Costs(costs.alpha, 0.5))
+        error = Rate(value=2 * half.value, low=2 * half.low, high=2 * half.high) if half else None
         return AtThreshold(
             threshold=self.point.threshold,
             coverage=rate(accepted[inside]),
             error_without_rejection=rate(~correct[inside]),
             accepted_error=rate(~correct[answered]) if answered.any() else None,
-            recall=rate(accepted[correct]) if correct.any() else None,
+            accepted_error_with_unknown=error if ood_names else None,
+            cost=self._cost(prices, costs.alpha) if prices else None,
+            recall=rate(accepted[answerable]) if answerable.any() else None,
             early_exit_rate=rate(self.decisions.stage[inside] == 0) if cascade else None,
             ood_accepted=ood_accepted,
-            risk=risk,
+            risk=self._risk(list(ood_accepted.values()), costs),
             risk_without_rejection=tidy(self._shares(np.ones(len(inside))).risk(costs)),
         )
 
@@ -115,6 +125,22 @@ class Outcomes:
             for index in np.argsort(-surely, kind="stable").tolist()
             if images[index]
         ]
+
+    def _cost(self, prices: Prices, alpha: float) -> Rate:
+        decisions = self.decisions
+        each = image_costs(prices, decisions.accepted, decisions.predicted, self.labels)
+        known, *unknown = (mean_cost(each[self.sets == n], prices) for n in np.unique(self.sets))
+        return mixed([known, *unknown], [alpha, *((1 - alpha) / len(unknown) for _ in unknown)])
+
+    def _risk(self, ood_accepted: Sequence[Rate], costs: Costs) -> Rate | None:
+        accepted = self.decisions.accepted
+        risk = with_intervals(
+            lambda counts: {"risk": self._shares(counts * accepted).risk(costs)}, self.sets
+        )["risk"]
+        if not risk:
+            return None
+        high = max(risk.high, self._risk_not_ruled_out(ood_accepted, costs))
+        return Rate(value=risk.value, low=risk.low, high=high)
 
     def _risk_not_ruled_out(self, ood_accepted: Sequence[Rate], costs: Costs) -> float:
         """With any one kind of mistake at its exact upper bound. The bootstrap cannot draw a kind

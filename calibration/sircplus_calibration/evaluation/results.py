@@ -3,7 +3,7 @@
 from pydantic import BaseModel, ConfigDict
 
 from sircplus.backends.base import Precision
-from sircplus.bundle.manifest import Rate, Target
+from sircplus.bundle.manifest import Prices, Rate, Target
 from sircplus.scores import Parameters
 
 SERVED = "served"
@@ -37,12 +37,18 @@ class ScoreFigures(_Record):
 
 class AtThreshold(_Record):
     """What the service would do. Intervals are exact, but the risk's is from the bootstrap, widened
-    to what any one of the others allows."""
+    to what any one of the others allows.
+
+    `accepted_error` is among ID images. `accepted_error_with_unknown`, `risk` and `cost` count OOD
+    images too, as a share 1 − α of traffic.
+    """
 
     threshold: float
     coverage: Rate
     error_without_rejection: Rate
     accepted_error: Rate | None
+    accepted_error_with_unknown: Rate | None
+    cost: Rate | None
     recall: Rate | None
     early_exit_rate: Rate | None
     ood_accepted: dict[str, Rate]
@@ -62,6 +68,14 @@ class ClassFigures(_Record):
     accepted_error: float | None
     said: int
     error_when_said: float | None
+
+
+class Quarter(_Record):
+    """Images of similar `chance_right`: its mean, and the share of them that is right."""
+
+    images: int
+    stated: float
+    right: Rate
 
 
 class SetFacts(_Record):
@@ -99,11 +113,14 @@ class Evaluation(_Record):
     target: Target
     alpha: float
     beta: float
+    prices: Prices | None
     parameters: Parameters
     bootstrap_draws: int
     id_set: SetFacts
     ood_sets: list[SetFacts]
     at_threshold: AtThreshold
+    reliability: list[Quarter]
+    advice: list[str] = []
     gate: Gate | None
     scores: dict[str, ScoreFigures]
     skipped_scores: dict[str, str]

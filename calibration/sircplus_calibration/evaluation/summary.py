@@ -6,16 +6,18 @@ from datetime import UTC, datetime
 import numpy as np
 
 from sircplus.arrays import Array
-from sircplus.bundle.manifest import Target
+from sircplus.bundle.manifest import Prices, Target
 from sircplus.bundle.stored_scores import CalibrationRows
 from sircplus.classifier import SelectiveClassifier
 from sircplus.scores import Parameters
+from sircplus_calibration.evaluation.advice import advise
 from sircplus_calibration.evaluation.bootstrap import draw_count
 from sircplus_calibration.evaluation.figures import score_figures
 from sircplus_calibration.evaluation.image_sets import ImageSet, as_text
 from sircplus_calibration.evaluation.measuring import Measured
 from sircplus_calibration.evaluation.metrics import Costs
 from sircplus_calibration.evaluation.outcomes import Outcomes
+from sircplus_calibration.evaluation.reliability import served_reliability
 from sircplus_calibration.evaluation.results import AtThreshold, Evaluation, Gate, Mistake, SetFacts
 from sircplus_calibration.run_log import RunLog
 
@@ -27,6 +29,7 @@ def summarize(
     sets: Sequence[ImageSet],
     measured: Measured,
     costs: Costs,
+    prices: Prices | None,
     parameters: Parameters,
     limit: float | None,
     log: RunLog,
@@ -38,7 +41,7 @@ def summarize(
         _facts(images, measured.digests[outcomes.sets == number], classifier.rows, log)
         for number, images in enumerate(sets)
     ]
-    at_threshold = outcomes.at_threshold(ood_names, costs)
+    at_threshold = outcomes.at_threshold(ood_names, costs, prices)
     _check_target(manifest.target, at_threshold, log)
     risk = at_threshold.risk.value if at_threshold.risk else None
     gate = None
@@ -47,7 +50,7 @@ def summarize(
     with log.step("Computing the metrics"):
         threads = classifier.backend.threads
         scores = score_figures(measured.sweeps, outcomes.sets, ood_names, costs, threads)
-    return Evaluation(
+    evaluation = Evaluation(
         bundle_id=manifest.id,
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         precision=classifier.precision,
@@ -56,11 +59,13 @@ def summarize(
         target=manifest.target,
         alpha=costs.alpha,
         beta=costs.beta,
+        prices=prices,
         parameters=parameters,
         bootstrap_draws=draw_count(len(outcomes.sets)),
         id_set=facts[0],
         ood_sets=facts[1:],
         at_threshold=at_threshold,
+        reliability=served_reliability(classifier, outcomes),
         gate=gate,
         scores=scores,
         skipped_scores=measured.skipped,
@@ -70,6 +75,7 @@ def summarize(
         ],
         warnings=log.warnings,
     )
+    return evaluation.model_copy(update={"advice": list(advise(evaluation, manifest))})
 
 
 def mistake_rows(outcomes: Outcomes) -> list[int]:

@@ -5,9 +5,11 @@ from contextlib import suppress
 
 from sircplus.arrays import Array
 from sircplus.backends.base import Backend
+from sircplus.bundle.manifest import Target
 from sircplus.bundle.reading import Bundle
 from sircplus.classifier import SelectiveClassifier
 from sircplus.errors import UsageError, needs_extra
+from sircplus_calibration.data.classes import Classes
 from sircplus_calibration.declaring import takes
 from sircplus_calibration.evaluation.image_sets import read_id_set, read_ood_sets
 from sircplus_calibration.evaluation.measuring import Measurer
@@ -17,6 +19,7 @@ from sircplus_calibration.evaluation.results import Evaluation
 from sircplus_calibration.evaluation.summary import mistake_rows, summarize
 from sircplus_calibration.execution.extraction import extracting
 from sircplus_calibration.execution.workers import open_workers
+from sircplus_calibration.fitting.targets import choose_prices
 from sircplus_calibration.options import DEFAULT_ALPHA, EvaluateOptions
 from sircplus_calibration.run_log import RunLog
 
@@ -39,9 +42,9 @@ def evaluate(options: EvaluateOptions) -> Evaluation:
     sets = [read_id_set(options.id, opened.manifest)]
     sets += read_ood_sets(options.ood, options.noise_images)
     check_outputs([file for file in (options.json, options.html) if file], options.bundle)
-    costs = Costs((options.alpha or DEFAULT_ALPHA) if options.ood else 1.0, options.beta)
-    if options.alpha not in (None, costs.alpha):
-        log.warn("Without --ood every image is in distribution, so α is 1.")
+    target = opened.manifest.target
+    prices = choose_prices(options, Classes.of_bundle(opened.manifest)) or target.prices
+    costs = Costs(_known_share(options, target, log), options.beta)
 
     with open_workers(options.device, options.ray_address) as workers:
         classifier = SelectiveClassifier.from_bundle(opened, workers.backend, options.precision)
@@ -52,7 +55,7 @@ def evaluate(options: EvaluateOptions) -> Evaluation:
         with extracting(preprocessing, workers, log, options) as extraction:
             measured = Measurer(classifier, extraction, parameters, odin).measure(sets)
             evaluation = summarize(
-                classifier, sets, measured, costs, parameters, options.fail_above, log
+                classifier, sets, measured, costs, prices, parameters, options.fail_above, log
             )
 
     if options.json:
@@ -67,6 +70,21 @@ def evaluate(options: EvaluateOptions) -> Evaluation:
         page = evaluation_report(opened.manifest, evaluation, measured, pictures)
         write_output(options.html, page)
     return evaluation
+
+
+def _known_share(options: EvaluateOptions, target: Target, log: RunLog) -> float:
+    """α: as given, else as the bundle's target has it, else the paper's."""
+    given = options.alpha
+    if options.unknown_share is not None:
+        if given is not None:
+            raise UsageError("--unknown-share is 1 − --alpha. Give one of the two.")
+        given = 1 - options.unknown_share
+    stated = given or (1 - target.unknown_share if target.unknown_share else None)
+    if options.ood:
+        return stated or DEFAULT_ALPHA
+    if stated not in (None, 1):
+        log.warn("Without --ood every image is in distribution, so α is 1.")
+    return 1.0
 
 
 def _load_odin(

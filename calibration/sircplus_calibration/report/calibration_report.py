@@ -5,8 +5,10 @@ import numpy as np
 from sircplus.bundle.manifest import OperatingPoint
 from sircplus.bundle.reading import Bundle
 from sircplus.bundle.stored_scores import UNLABELLED
+from sircplus.bundle.target_text import cost_verdict
 from sircplus_calibration.evaluation.metrics import ID, Costs
 from sircplus_calibration.evaluation.outcomes import Outcomes
+from sircplus_calibration.evaluation.reliability import held_out_reliability
 from sircplus_calibration.fitting.scoring import join_tables
 from sircplus_calibration.report.canvas import kinds, styled
 from sircplus_calibration.report.page import render
@@ -46,6 +48,8 @@ def calibration_report(bundle: Bundle) -> str:
         classes,
         plots=plots,
         precision=precision,
+        cost_verdict=cost_verdict(manifest.target, point.expected),
+        reliability=held_out_reliability(bundle, point),
         notes=manifest.provenance.notes,
         warnings=manifest.provenance.warnings,
     )

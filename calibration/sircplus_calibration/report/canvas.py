@@ -3,7 +3,7 @@
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import matplotlib.style
@@ -49,7 +49,7 @@ class Kind:
 
 
 def kinds(outcomes: Outcomes, ood_name: str) -> list[Kind]:
-    """The groups of images that a plot tells apart, without the empty ones."""
+    """The groups of images that a plot tells apart, without those that no threshold decides."""
     inside, correct = outcomes.inside, outcomes.correct
     found = [Kind("Validation images", RIGHT, inside)]
     if outcomes.labelled:
@@ -57,7 +57,9 @@ def kinds(outcomes: Outcomes, ood_name: str) -> list[Kind]:
             Kind("Classified rightly", RIGHT, correct),
             Kind("Classified wrongly", WRONG, inside & ~correct),
         ]
-    return [kind for kind in (*found, Kind(ood_name, OOD, ~inside)) if kind.rows.any()]
+    found.append(Kind(ood_name, OOD, ~inside))
+    found = [replace(kind, rows=kind.rows & ~outcomes.decisions.withheld) for kind in found]
+    return [kind for kind in found if kind.rows.any()]
 
 
 @contextmanager
@@ -89,7 +91,7 @@ def panels(columns: int, rows: int = 1) -> tuple[Figure, list[Axes]]:
 def as_svg(figure: Figure) -> bytes:
     """With the first panel's legend along the top."""
     handles, labels = figure.axes[0].get_legend_handles_labels()
-    legend = figure.legend(handles, labels, loc="upper center", ncols=len(labels))
+    legend = figure.legend(handles, labels, loc="upper center", ncols=max(1, len(labels)))
     for line in legend.get_lines():
         line.set(markersize=7, alpha=1)
     buffer = io.BytesIO()

@@ -39,7 +39,7 @@ def evaluation_report(
             "planes": planes(outcomes, groups, recipe),
         }
         if outcomes.correct.any():
-            plots["risk"] = risk_curves(outcomes, curves, costs, "Risk × 100")
+            plots["risk"] = risk_curves(outcomes, curves, costs, "Risk (%)")
             if evaluation.ood_sets:
                 plots["costs"] = cost_curves(curves, costs, RISK_AT_95 | AURR)
     mistakes = [
@@ -53,6 +53,7 @@ def evaluation_report(
         evaluation.classes,
         evaluation=evaluation,
         precision=evaluation.precision,
+        reliability=evaluation.reliability,
         plots=plots,
         mistakes=mistakes,
     )

@@ -8,6 +8,7 @@ from importlib.metadata import version
 import jinja2
 
 from sircplus.bundle.manifest import Manifest
+from sircplus.bundle.target_text import amount, describe_target, target_options
 from sircplus_calibration.evaluation import formatting
 from sircplus_calibration.evaluation.outcomes import Outcomes
 from sircplus_calibration.evaluation.results import ClassFigures
@@ -33,6 +34,7 @@ def render(
         .get_template(template)
         .render(
             manifest=manifest,
+            target=describe_target(manifest.target, manifest.classes),
             point=outcomes.point,
             recipe=manifest.variants(outcomes.point)[-1].recipe,
             labelled=outcomes.labelled,
@@ -67,6 +69,8 @@ def _environment() -> jinja2.Environment:
         percent=formatting.percent,
         interval=formatting.interval,
         verdict=formatting.verdict,
+        amount=amount,
+        as_options=target_options,
         data_url=_data_url,
         number="{:,}".format,
         plain="{:g}".format,

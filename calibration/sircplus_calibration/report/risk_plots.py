@@ -63,7 +63,7 @@ def cost_curves(curves: Mapping[str, Curve], costs: Costs, measures: dict[str, M
     )
     settings = (
         (f"α: share of traffic in distribution (β = {costs.beta:g})", costs.alpha, alphas),
-        (f"β: cost of an error in distribution (α = {costs.alpha:g})", costs.beta, betas),
+        (f"β: cost of an error in distribution (α = {costs.alpha:.0%})", costs.beta, betas),
     )
     for panel, (metric, (title, chosen, varied)) in zip(
         axes, product(measures, settings), strict=True
@@ -75,7 +75,9 @@ def cost_curves(curves: Mapping[str, Curve], costs: Costs, measures: dict[str, M
             highest = max(highest, values.max())
         panel.axvline(chosen, color=MUTED, linestyle=":")
         panel.set(xlim=(0, 1), xlabel=title)
-        _finish(panel, f"{metric} × 100", highest)
+        if varied is alphas:
+            panel.xaxis.set_major_formatter("{x:.0%}")
+        _finish(panel, f"{metric} (%)", highest)
     return as_svg(figure)
 
 

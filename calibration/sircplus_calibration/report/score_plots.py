@@ -19,7 +19,7 @@ _CONTOURS = 12
 def histograms(outcomes: Outcomes, kinds: Sequence[Kind]) -> bytes:
     """The confidence of each kind of image around the threshold, as SVG."""
     figure, (panel,) = panels(1)
-    confidence, threshold = outcomes.decisions.confidence, outcomes.point.threshold
+    confidence, threshold = outcomes.standing, outcomes.point.threshold
     low, high = _extent(confidence, outcomes.inside, threshold)
     # The threshold is an edge, so that no bar holds both answered and rejected images.
     width = (high - low) / np.clip(2 * math.sqrt(outcomes.inside.sum()), 20, 60)
@@ -64,15 +64,14 @@ def draw_plane(
     """
     name = secondary.name if secondary else "knn"
     penalty = secondary.penalty if secondary else np.zeros_like
-    decisions, threshold = outcomes.decisions, outcomes.point.threshold
+    confidence, threshold = outcomes.standing, outcomes.point.threshold
     values = outcomes.stages[-1][name]
-    confidence = threshold + (decisions.confidence - decisions.threshold)
     across = _extent(confidence + penalty(values), outcomes.inside, threshold)
     low, high = _extent(values, outcomes.inside)
     upward = (low, high + 0.2 * (high - low))
     values = values.clip(min=low)
     places = (confidence + penalty(values)).clip(min=across[0])
-    judged = decisions.stage == len(outcomes.stages) - 1
+    judged = outcomes.decisions.stage == len(outcomes.stages) - 1
     for kind in kinds:
         rows = np.random.default_rng(0).permutation(np.flatnonzero(kind.rows & judged))
         rows = rows[:_DOTS_OF_EACH_KIND]

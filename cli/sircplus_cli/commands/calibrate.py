@@ -15,4 +15,4 @@ def calibrate(**options: Any) -> None:
     from sircplus_cli.output.summary import print_summary
 
     bundle = sircplus_calibration.calibrate(**given(options), progress=True)
-    print_summary(bundle, options["out"], written=True)
+    print_summary(bundle, options["out"], written=True, warned=True)

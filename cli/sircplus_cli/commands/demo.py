@@ -30,6 +30,6 @@ def demo(
     with needs_extra("torch", "The demo"):
         from sircplus_calibration.demo.model import prepare
     folder = folder or default_cache() / "demo"
-    print_summary(prepare(folder), folder / "bundle")
+    print_summary(prepare(folder), folder / "bundle", warned=True)
     if serve:
         give_tour(folder, port, keep_serving=sys.stdin.isatty() and sys.stdout.isatty())

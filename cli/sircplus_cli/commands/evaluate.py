@@ -1,6 +1,6 @@
 """`sircplus evaluate`"""
 
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 
@@ -12,14 +12,20 @@ EXAMPLE = "sircplus evaluate bundle --id test --ood strangers --ood noise --html
 
 
 @offers(EvaluateOptions)
-def evaluate(bundle: BundleArgument, **options: Any) -> None:
+def evaluate(
+    bundle: BundleArgument,
+    all_scores: Annotated[
+        bool, typer.Option("--all-scores", help="Also print the tables of every score.")
+    ] = False,
+    **options: Any,
+) -> None:
     """Measure what rejection buys on your images, and compare every score.
 
-    The scores' settings default to the bundle's, and never change the served row.
+    The costs and the scores' settings default to the bundle's. They never change its decisions.
     """
-    from sircplus_cli.output.evaluation_tables import print_evaluation
+    from sircplus_cli.output.evaluation_summary import print_evaluation
 
     evaluation = sircplus_calibration.evaluate(bundle, **given(options), progress=True)
-    print_evaluation(evaluation)
+    print_evaluation(evaluation, all_scores=all_scores)
     if evaluation.gate and not evaluation.gate.passed:
         raise typer.Exit(1)

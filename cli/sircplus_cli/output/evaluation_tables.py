@@ -1,4 +1,4 @@
-"""An evaluation for the terminal, in 80 columns. What decides a release comes last."""
+"""The comparison of every score, for the terminal."""
 
 from collections.abc import Iterator, Sequence
 
@@ -6,44 +6,21 @@ from rich import box
 from rich.table import Table
 
 from sircplus.parallel import batched
-from sircplus_calibration.evaluation.formatting import interval, percent, points, verdict
+from sircplus_calibration.evaluation.formatting import interval, points
 from sircplus_calibration.evaluation.results import SERVED, Evaluation
-from sircplus_cli.output.terminal import printable, result_console
+from sircplus_cli.output.terminal import printable
 
-_WIDTH = 80
+MOST_SETS = 12
 _SETS_PER_TABLE = 4
-_MOST_SETS = 12
-_CLASSES = 5
 
 
-def print_evaluation(evaluation: Evaluation) -> None:
-    """Print the figures, and last the verdict of --fail-above."""
-    console = result_console()
-    console.width = min(console.width, _WIDTH + 20) if console.is_terminal else _WIDTH
-    ood_images = sum(facts.images for facts in evaluation.ood_sets)
-    console.print(f"Bundle {evaluation.bundle_id}, {evaluation.precision}", style="bold")
-    console.print(f"Served: {printable(evaluation.served_score)}")
-    console.print(
-        f"{evaluation.id_set.images:,} ID and {ood_images:,} OOD images; α = {evaluation.alpha:g}, "
-        f"β = {evaluation.beta:g}. Figures are × 100.\nHigher is better for AUROC, lower for the "
-        "rest. FPR is at 95% recall."
-    )
-    for table in (_scores(evaluation), *_sets(evaluation), _classes(evaluation)):
-        if table.row_count:
-            console.print()
-            console.print(table)
-    if len(evaluation.ood_sets) > _MOST_SETS:
-        console.print(f"\nOnly {_MOST_SETS} OOD sets are listed. --json and --html hold them all.")
-    console.print()
-    console.print(_threshold(evaluation))
-    if not evaluation.ood_sets:
-        console.print(f"Without --ood, risk is the error rate times β = {evaluation.beta:g}.")
-    if evaluation.gate:
-        console.print()
-        console.print(verdict(evaluation.gate), style="bold", soft_wrap=True)
+def score_tables(evaluation: Evaluation) -> list[Table]:
+    """All metrics for each score; then, if there are several, each OOD set."""
+    return [_scores(evaluation), *_sets(evaluation)]
 
 
-def _table(first: str, *figures: str) -> Table:
+def figure_table(first: str, *figures: str) -> Table:
+    """A column of names, and columns of numbers."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=0)
     table.add_column(first, overflow="fold")
     for header in figures:
@@ -54,7 +31,12 @@ def _table(first: str, *figures: str) -> Table:
 def _scores(evaluation: Evaluation) -> Table:
     ood = bool(evaluation.ood_sets)
     separations = ["Wrong\nAUROC", "Wrong\nFPR", *["OOD\nAUROC", "OOD\nFPR"] * ood]
-    table = _table("Score", *separations, "Risk@95\n(95% interval)", " AURR", " AURC", "AUGRC")
+    table = figure_table(
+        "Score", *separations, "Risk@95\n(95% interval)", " AURR", " AURC", "AUGRC"
+    )
+    table.caption = (
+        "In percent. Higher is better for AUROC, lower for the rest. FPR is at 95% recall."
+    )
     for name, figures in evaluation.scores.items():
         rates = [figures.wrong_auroc, figures.wrong_fpr_at_95]
         rates += [figures.ood_auroc, figures.ood_fpr_at_95] * ood
@@ -70,9 +52,9 @@ def _scores(evaluation: Evaluation) -> Table:
 
 
 def _sets(evaluation: Evaluation) -> Iterator[Table]:
-    names: Sequence[str] = [facts.name for facts in evaluation.ood_sets[:_MOST_SETS]]
+    names: Sequence[str] = [facts.name for facts in evaluation.ood_sets[:MOST_SETS]]
     for group in batched(names if len(names) > 1 else (), _SETS_PER_TABLE):
-        table = _table("Score", *(f"{printable(name)}\nAUROC   FPR" for name in group))
+        table = figure_table("Score", *(f"{printable(name)}\nAUROC   FPR" for name in group))
         for column in table.columns[1:]:
             column.width = 13
         for name, figures in evaluation.scores.items():
@@ -80,43 +62,3 @@ def _sets(evaluation: Evaluation) -> Iterator[Table]:
             cells = (f"{points(each.auroc)} {points(each.fpr_at_95):>5}" for each in found)
             table.add_row(name, *cells, style="bold" if name == SERVED else None)
         yield table
-
-
-def _classes(evaluation: Evaluation) -> Table:
-    table = _table(
-        "Classes rejected most",
-        "  Rejected",
-        "  Recall",
-        "Wrong, of its\n  images answered",
-        "  Wrong, of answers\nthat name it",
-    )
-    for figures in evaluation.classes[:_CLASSES]:
-        if figures.rejected:
-            table.add_row(
-                printable(figures.name),
-                f"{figures.rejected:,} of {figures.images:,}",
-                percent(figures.recall),
-                percent(figures.accepted_error),
-                percent(figures.error_when_said),
-            )
-    return table
-
-
-def _threshold(evaluation: Evaluation) -> Table:
-    found = evaluation.at_threshold
-    rows = {
-        "ID images answered": found.coverage,
-        "Correct images accepted": found.recall,
-        "Error rate before rejection": found.error_without_rejection,
-        "Error rate after rejection": found.accepted_error,
-    }
-    if found.early_exit_rate:
-        rows["Answered by the fast model"] = found.early_exit_rate
-    for name, rate in list(found.ood_accepted.items())[:_MOST_SETS]:
-        rows[f"OOD answered: {printable(name)}"] = rate
-    table = _table(f"At the bundle's threshold, {found.threshold:.4g}", "", " 95% interval")
-    for name, figure in rows.items():
-        table.add_row(name, percent(figure), interval(figure))
-    table.add_row("Risk before rejection", percent(found.risk_without_rejection))
-    table.add_row("Risk after rejection", percent(found.risk), interval(found.risk), style="bold")
-    return table

@@ -9,22 +9,35 @@ from rich.table import Table
 
 from sircplus.bundle.manifest import REPORT_FILE, Manifest, OperatingPoint, Rate
 from sircplus.bundle.reading import Bundle
+from sircplus.bundle.target_text import amount, cost_verdict, describe_target, target_options
 from sircplus.decision import Decisions, Rule
 from sircplus_cli.output.terminal import printable, result_console
 
 _COMPARE = "If accuracy was higher in training, check the Input line against your preprocessing."
 
 
-def print_summary(bundle: Bundle, path: Path, *, written: bool = False) -> None:
-    """Print what the bundle holds; if it was just `written`, also what to do next."""
+def print_summary(
+    bundle: Bundle, path: Path, *, written: bool = False, warned: bool = False
+) -> None:
+    """Print what the bundle holds; if it was just `written`, also what to do next.
+
+    `warned` says that its warnings were shown while it was made.
+    """
     manifest, console = bundle.manifest, result_console()
     provenance = manifest.provenance
     console.print(f"Bundle {manifest.id}", style="bold")
     console.print(_facts(manifest))
     console.print(_figures(bundle))
-    for kind, notes in (("Note", provenance.notes), ("Warning", provenance.warnings)):
-        for note in notes:
-            console.print(f"{kind}: {printable(note)}", soft_wrap=True)
+    if manifest.alternatives:
+        console.print(_alternatives(manifest, path))
+    expected = manifest.operating_points[manifest.fastest_precision].expected
+    if verdict := cost_verdict(manifest.target, expected):
+        console.print(verdict, style="bold", soft_wrap=True)
+    warnings = [f"Warning: {warning}" for warning in provenance.warnings]
+    if warnings and warned:
+        warnings = [f"Read the {len(warnings)} warning(s) above. The report has them too."]
+    for line in (*(f"Note: {note}" for note in provenance.notes), *warnings):
+        console.print(printable(line), soft_wrap=True)
     console.print(printable(f"Report: {path / REPORT_FILE}"), soft_wrap=True)
     if written:
         if manifest.operating_points["fp32"].expected.accuracy:
@@ -45,7 +58,7 @@ def _facts(manifest: Manifest) -> Table:
         f"{given.fit} from {given.resize[0]}×{given.resize[1]}, "
         f"{given.interpolation}; mean {_levels(given.mean)}; std {_levels(given.std)}",
         "Images": f"{', '.join(images)}; a bank of {counts.bank:,}",
-        "Target": str(manifest.target),
+        "Target": describe_target(manifest.target, manifest.classes),
     }
     if second := manifest.second_opinion:
         height, width = second.preprocessing.size
@@ -86,7 +99,7 @@ def _figures(bundle: Bundle) -> Table:
     rows: dict[str, Callable[[OperatingPoint], str | None]] = {
         "Score": lambda point: str(manifest.variants(point)[-1].recipe),
         "Accuracy": lambda point: _rate(point.expected.accuracy),
-        "Threshold": lambda point: f"{point.threshold:.4g}",
+        "Threshold": _thresholds,
         "Expected rejection rate": lambda point: _rate(point.expected.rejection_rate),
         "Error rate before rejection": error_before,
         "Error rate after rejection": lambda point: _rate(point.expected.accepted_error),
@@ -102,6 +115,32 @@ def _figures(bundle: Bundle) -> Table:
     for name, figure in rows.items():
         if any(cells := list(map(figure, manifest.operating_points.values()))):
             table.add_row(name, *cells)
+    return table
+
+
+def _thresholds(point: OperatingPoint) -> str:
+    own = point.class_thresholds.values()
+    return f"{point.threshold:.4g}" + (
+        f"; by class, {min(own):.3g} to {max(own):.3g}" if own else ""
+    )
+
+
+def _alternatives(manifest: Manifest, path: Path) -> Table:
+    priced = bool(manifest.target.prices)
+    table = Table(box=box.SIMPLE)
+    for header in ("Answered", "Of those, wrong", *["Cost"] * priced):
+        table.add_column(header, justify="right")
+    command = printable(f"sircplus retarget {shlex.quote(str(path))} --out NEW")
+    table.add_column(f"{command} …", overflow="fold")
+    for each in manifest.alternatives:
+        own = each.target == manifest.target
+        table.add_row(
+            f"{each.answered:.1%}",
+            "–" if each.wrong is None else f"{each.wrong:.1%}",
+            *([] if each.cost is None else [amount(each.cost)]),
+            printable(target_options(each.target, manifest.classes)) + "  (this bundle)" * own,
+            style="bold" if own else None,
+        )
     return table
 
 

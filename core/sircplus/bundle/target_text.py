@@ -1,9 +1,11 @@
-"""A target in words, and as the options that ask for it."""
+"""A target and its cost in words, and the options that ask for it."""
 
 import shlex
 from collections.abc import Sequence
 
-from sircplus.bundle.manifest import Target
+import numpy as np
+
+from sircplus.bundle.manifest import Expected, Target
 
 
 def describe_target(target: Target, classes: Sequence[str]) -> str:
@@ -36,3 +38,29 @@ def target_options(target: Target, classes: Sequence[str]) -> str:
         words.append("--one-threshold")
     words += [word for index in target.always_review for word in ("--always-review", name(index))]
     return shlex.join(words)
+
+
+def amount(cost: float) -> str:
+    """A cost, to three digits and without an exponent."""
+    return f"{cost:,.0f}" if cost >= 100 else np.format_float_positional(cost, 3, False, False, "-")
+
+
+def cost_verdict(target: Target, expected: Expected) -> str | None:
+    """How a cost target compares with having people review everything."""
+    if not target.prices or not (cost := expected.cost):
+        return None
+    review = target.prices.review
+    if expected.rejection_rate.value == 1:
+        return (
+            "No threshold beats reviewing everything at these costs, so the bundle rejects every "
+            "validation image."
+        )
+    figures = (
+        f"an image costs {amount(cost.value)} ({amount(cost.low)}–{amount(cost.high)}), and a "
+        f"review {amount(review)}"
+    )
+    if cost.value >= review:
+        return f"No threshold was found to beat reviewing everything: {figures}."
+    if cost.high >= review:
+        return f"It is not certain that this beats reviewing everything: {figures}."
+    return f"This saves {1 - cost.value / review:.0%} against reviewing everything: {figures}."

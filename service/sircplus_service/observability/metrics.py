@@ -121,10 +121,12 @@ class Metrics:
         for (rate, bound), gauge in self._expected.items():
             gauge.set(getattr(getattr(point.expected, rate), bound))
         rates = {"all": point.expected.rejection_rate, "unfamiliar": point.expected.unfamiliar_rate}
+        # The band leaves room for the unknown images that the target expects to be rejected too.
+        unknown = manifest.target.unknown_share or 0
         self._band = [
-            (self._expected_rejections.labels(kind, bound), getattr(rate, bound))
+            (self._expected_rejections.labels(kind, bound), end)
             for kind, rate in rates.items()
-            for bound in ("low", "high")
+            for bound, end in (("low", rate.low), ("high", rate.high + unknown * (1 - rate.high)))
         ]
         for stage, rankings in enumerate(classifier.percentiles.scores):
             self._by_stage[stage] = self._stages.labels(stage)

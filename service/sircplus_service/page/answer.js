@@ -1,9 +1,18 @@
 // One image's card. Whatever comes from a file or a bundle is set as text, never as markup.
 
-const REASONS = {
-  accepted: "The confidence reaches the threshold, so the prediction can be used.",
-  uncertain: "The model is not sure enough of any one class.",
-  unfamiliar: "The image is unlike those that the model was calibrated on.",
+const ACCEPTED = "The confidence reaches the threshold, so the prediction can be used.";
+
+// A higher score is always safer, which a name like "entropy" would turn upside down.
+const PLAIN_NAMES = {
+  msp: "certainty (msp)",
+  doctor: "certainty (doctor)",
+  entropy: "certainty (entropy)",
+  gen: "certainty (gen)",
+  knn: "nearness (knn)",
+  residual: "typicality (residual)",
+  mahalanobis: "nearness (mahalanobis)",
+  known_outliers: "unlike the outliers",
+  known_direction: "away from the outliers",
 };
 
 export function element(tag, properties = {}) {
@@ -36,26 +45,35 @@ function row(name, value, marks, title = name) {
   return line;
 }
 
+// The service gives the place of the common threshold only, and a class may have its own.
 function rankRows(answer, model) {
-  const rank = (share) => String(Math.floor(100 * share));
-  const threshold = model ? { refused: model.threshold_percentile } : {};
+  const rank = (share) => `${Math.floor(100 * share)}%`;
+  const common = model?.threshold === answer.threshold;
+  const threshold = common ? { refused: model.threshold_percentile } : {};
   const confidence = row("confidence", rank(answer.percentile), {
     ...threshold,
     dot: answer.percentile,
   });
   confidence.classList.add("confidence");
-  const comparison = answer.decision === "accept" ? "≥" : "<";
+  const comparison = answer.confidence >= answer.threshold ? "≥" : "<";
   const caption = element("p", {
     className: "caption",
     textContent:
       `Confidence ${answer.confidence.toFixed(2)} ${comparison} ` +
-      `threshold ${answer.threshold.toFixed(2)}${model ? " (the line)" : ""}.`,
+      `threshold ${answer.threshold.toFixed(2)}${common ? " (the line)" : ""}.`,
   });
   const scores = Object.entries(answer.scores).map(([name, value]) => {
     const share = answer.percentiles[name];
-    return row(name, rank(share), { dot: share }, `${name} = ${value?.toPrecision(4)}`);
+    const title = `${name} = ${value?.toPrecision(4)}`;
+    return row(PLAIN_NAMES[name] ?? name, rank(share), { dot: share }, title);
   });
   return [confidence, ...scores, caption];
+}
+
+function chanceSentence({ chance_right: chance, prediction }) {
+  if (chance === null) return "";
+  const share = chance > 0.999 ? "over 99.9%" : chance < 0.001 ? "under 0.1%" : percent(chance);
+  return `The chance that “${prediction.label}” is right is ${share}.`;
 }
 
 function finish(card, outcome, texts, body) {
@@ -89,8 +107,9 @@ export function showAnswer(card, answer, model) {
   const accepted = answer.decision === "accept";
   const texts = {
     verdict: accepted ? "✓ Accept" : "✕ Reject",
-    headline: accepted ? answer.prediction.label : answer.reason,
-    reason: REASONS[answer.reason ?? "accepted"],
+    headline: accepted ? answer.prediction.label : answer.reason.replace("_", " "),
+    reason: answer.explanation ?? ACCEPTED,
+    chance: chanceSentence(answer),
   };
   finish(card, answer.decision, texts, answer);
   const classes = answer.top_k.map(({ label, probability }) =>

@@ -32,7 +32,8 @@ function askForKey() {
   byId("key").select();
 }
 
-function describeTarget({ kind, value }) {
+function describeTarget({ kind, value, prices }) {
+  if (prices) return `Least cost: ${prices.wrong} for a wrong answer, ${prices.review} for a review`;
   return {
     recall: `Accept ${percent(value)} of correctly classified images`,
     coverage: `Accept ${percent(value)} of all images`,
@@ -44,10 +45,12 @@ async function loadModel() {
   const { ok, body } = await call("v1/model");
   if (!ok) return false;
   model = body;
+  const withheld = model.target.always_review.map((index) => model.classes[index]);
   const facts = {
     Model: `${model.stages.map((stage) => stage.model).join(" → ")}, ${model.classes.length} classes`,
     Target: describeTarget(model.target),
     Rejects: `About ${percent(model.expected_rejection_rate)} of usual traffic`,
+    ...(withheld.length && { "Always reviews": withheld.join(", ") }),
     Bundle: `${model.bundle_id}, ${model.precision} on ${model.device}`,
   };
   const lines = Object.entries(facts).flatMap(([name, fact]) => [

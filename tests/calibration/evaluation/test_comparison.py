@@ -44,6 +44,6 @@ def test_saturation_makes_no_ties(name):
 def test_a_score_without_its_statistics_is_skipped():
     compared = comparison("templates")
     confidences = compared.confidences(outputs([1, 2]))
-    assert compared.skipped["kl_matching"] == "no templates"
+    assert compared.skipped["kl_matching"] == "Calibration did not fit it for this bundle."
     assert "kl_matching" not in confidences
     assert "mahalanobis" in confidences

@@ -10,6 +10,7 @@ import pytest
 from markupsafe import escape
 from PIL import Image
 
+from sircplus import SelectiveClassifier
 from sircplus.bundle.reading import Bundle
 from sircplus_calibration import evaluate, retarget
 
@@ -103,6 +104,8 @@ def test_without_labels_it_claims_no_error_rate(calibrate_digits, digits, tmp_pa
     assert "how many answers are wrong is unknown" in page.text
     assert "Predicted class" in page.text
     assert len(page.plots) == 2
+    assert "chance_right" not in page.text
+    assert SelectiveClassifier.load(bundle).predict(tmp_path / "0.png").chance_right is None
     assert evaluate(bundle, id=digits / "test").at_threshold.error_without_rejection.value < 0.1
 
 
