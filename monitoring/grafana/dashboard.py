@@ -44,7 +44,8 @@ def add_causes(board: dashboard.Dashboard) -> None:
     board.with_row(dashboard.Row("Has rejection changed, and why?"))
     rejection = lines(
         "Rejection rate",
-        "The band is the 95% interval of the rate on the bundle's validation images.",
+        "The band is the 95% interval of the rate on the bundle's validation images, with room "
+        "above for a cost target's --unknown-share.",
         _SHARE,
         {
             "rejected": per_answer(rejected),
@@ -70,7 +71,8 @@ def add_causes(board: dashboard.Dashboard) -> None:
     board.with_panel(
         lines(
             "Rejections by reason",
-            "Uncertain: the classes are hard to tell apart. Unfamiliar: unlike the training data.",
+            "Uncertain: the classes are hard to tell apart. Unfamiliar: unlike the training data. "
+            "Always review: the bundle withholds the predicted class.",
             _SHARE,
             {
                 "{{reason}}": per_answer(rejected, "reason"),

@@ -150,7 +150,7 @@ QUIET = {
         | replica("b", answers=2000, rejected=0.4, band=(0.37, 0.43)),
     },
     "SircplusRejectionLow": {
-        "nearly all reviewed": replica(rejected=0.985, band=(0.993, 1)),
+        "nearly all reviewed": replica(rejected=0.994, band=(0.993, 1)),
         "too few answers": replica(answers=4, rejected=0, unfamiliar=0),
         "just under the band": replica(rejected=0.07),
         "no traffic": replica(answers=0),
