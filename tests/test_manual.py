@@ -58,8 +58,9 @@ def test_calibration(project):
 
 def test_targets(project):
     run_page("docs/targets.md", project)
-    kinds = [read_manifest(project / f"{name}-bundle").target.kind for name in ("strict", "busy")]
-    assert kinds == ["max_error", "coverage"]
+    names = ("strict", "busy", "thrifty")
+    kinds = [read_manifest(project / f"{name}-bundle").target.kind for name in names]
+    assert kinds == ["max_error", "coverage", "cost"]
 
 
 def test_evaluation(project):
