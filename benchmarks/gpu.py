@@ -1,7 +1,7 @@
 """ResNet-50 on a GPU, from JPEG to answer over HTTP, beside FastAPI with a batcher.
 
 It needs no network, and no images but the JPEGs to send. The weights are random, which changes
-no timing. The bank is full, and the recipe is the paper's, whose scoring costs the most.
+no timing. The subspace has its full size, and the recipe is the paper's, which costs the most.
 """
 
 import argparse
@@ -109,7 +109,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", type=Path, help="a folder of JPEGs")
     parser.add_argument("--device", default="cuda", help="cpu rehearses the benchmark")
-    parser.add_argument("--bank", type=int, default=12_500)
+    parser.add_argument("--bundle", type=Path, help="a ResNet-50 with fp16, to use instead")
+    parser.add_argument("--bank", type=int, default=5_000)
     parser.add_argument("--clients", type=int, nargs="+", default=[1, 32, 128, 512])
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=2)
@@ -118,14 +119,14 @@ def main() -> None:
     images = [path.read_bytes() for path in photos]
 
     with tempfile.TemporaryDirectory() as work:
-        bundle = calibrate(photos, Path(work), given.device, given.bank)
+        bundle = given.bundle or calibrate(photos, Path(work), given.device, given.bank)
         peers = [
             fastest(
                 [
                     Tuning(runtime, workers, cores // workers, 32).contender(
                         bundle, given.device, "fp16"
                     )
-                    for workers in sorted({max(1, cores // share) for share in (1, 2, 4)})
+                    for workers in sorted({max(1, cores // share) for share in (1, 2)})
                 ],
                 images,
                 clients=given.clients[-1],

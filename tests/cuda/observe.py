@@ -15,7 +15,7 @@ COUNTERS = {
     "plans": [("cudnn", "plans")],
     "launches": [("cudart", "launches")],
     "replays": [("cuda", "replays")],
-    "waits": [("cuda", "waits")],
+    "waits": [("cuda", "waits"), ("cudart", "waits")],
     "device_waits": [("cudart", "device_waits")],
     "waits_holding_gil": [("cuda", "waits_holding_gil"), ("cudart", "waits_holding_gil")],
 }

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from sircplus.backends.choice import default_workers
+from sircplus.backends.cuda import backend
 from sircplus.backends.onnx_runtime import ort
 from tests.support.docs import ROOT
 from tests.support.processes import Server, wait_until
@@ -142,3 +144,19 @@ def test_fp16_that_no_overflow_check_has_seen_is_not_served(
     assert "Using fp32" in automatic.stderr
     assert "never checked for overflow" in automatic.stderr
     assert predict_on_cuda(unchecked, digits, stand_ins, "--precision", "fp16").returncode == 2
+
+
+def test_the_default_workers_fit_the_cores_and_both_memories(monkeypatch):
+    def workers(device, cores, host_gigabytes, *gpu_gigabytes):
+        gpus = [size << 30 for size in gpu_gigabytes]
+        monkeypatch.setattr(backend, "device_memories", lambda: gpus)
+        monkeypatch.setattr(backend, "available_cores", lambda: cores)
+        monkeypatch.setattr(backend, "available_memory", lambda: host_gigabytes << 30)
+        return default_workers(device)
+
+    assert workers("cuda", 64, 512, 16, 16) == 8
+    assert workers("cuda:1", 64, 512, 80, 16) == 4
+    assert workers("cuda", 64, 12, 80) == 4
+    assert workers("cuda", 1, 2, 2) == 1
+    assert workers("cuda", 2, 512, 80, 80, 80) == 3
+    assert workers("cpu", 64, 512, 80) == 1

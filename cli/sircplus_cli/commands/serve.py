@@ -29,7 +29,8 @@ def parameters() -> list[Any]:
         if not field.is_required():
             text = f"{field.description}{f' Default: {field.default}.' if field.default else ''}"
             panel = _PANELS.get(name.partition("_")[0])
-            shown = typer.Option(None, metavar=field.title, help=text, rich_help_panel=panel)
+            flag = f"--{name.replace('_', '-')}"  # else some versions of typer take the metavar
+            shown = typer.Option(None, flag, metavar=field.title, help=text, rich_help_panel=panel)
         signature.append(Parameter(name, Parameter.KEYWORD_ONLY, default=shown, annotation=str))
     vars(declared)["__signature__"] = Signature(signature)
     app = typer.Typer(add_completion=False)

@@ -74,7 +74,7 @@ class Algebra(Protocol):
 class Demand(NamedTuple):
     """What a server's queue looks like when one of its lanes is free."""
 
-    waiting: int  # decoded images
+    waiting: int  # decoded images; while single ones come, a batch counts as one
     admitted: int  # those, and the ones being decoded or run
     busy_lanes: int
     seconds_per_image: float  # in the last batch
@@ -111,8 +111,8 @@ class Backend(ABC):
         """How many such devices this process can see, whether or not they work."""
 
     @classmethod
-    def workers(cls, cores: int) -> int:
-        """How many serving processes it takes to keep the devices busy."""
+    def workers(cls, index: int | None) -> int:
+        """How many serving processes it takes to keep one device busy, or else all of them."""
         return 1
 
     @classmethod

@@ -61,5 +61,5 @@ def open_backend(
 
 def default_workers(choice: DeviceChoice) -> int:
     """How many processes a service needs to keep this machine's devices busy."""
-    kind, _ = parse_device(choice)
-    return kind.workers(available_cores())
+    kind, index = parse_device(choice)
+    return kind.workers(index)

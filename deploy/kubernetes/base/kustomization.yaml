@@ -13,5 +13,3 @@ configMapGenerator:
       - SIRCPLUS_BUNDLE=/bundles/current
       - SIRCPLUS_DEVICE=cpu
       - SIRCPLUS_REQUEST_TIMEOUT=60
-      - SIRCPLUS_MAX_DECODE_MB=2048
-      - SIRCPLUS_MAX_UPLOAD_MB=512

@@ -7,7 +7,6 @@ configMapGenerator:
     behavior: merge
     literals:
       - SIRCPLUS_DEVICE=cuda # a pod without a working GPU never becomes ready
-      - SIRCPLUS_MAX_DECODE_MB=3584
 patches:
   - path: deployment.yaml
   - path: autoscaler.yaml

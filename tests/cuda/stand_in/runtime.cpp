@@ -19,7 +19,7 @@ static bool holds_gil() {
 }
 
 extern "C" {
-long live_bytes, launches, device_waits, waits_holding_gil;
+long live_bytes, launches, waits, device_waits, waits_holding_gil;
 
 cudaError_t cudaMalloc(void** p, size_t n) {
   *p = mmap(0, n + 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -44,11 +44,11 @@ cudaError_t cudaMemcpy(void* to, const void* from, size_t n, cudaMemcpyKind) {
   return cudaSuccess;
 }
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t n, cudaMemcpyKind kind, cudaStream_t) {
-  if (kind != cudaMemcpyDeviceToDevice) memcpy(to, from, n);
+  if (kind == cudaMemcpyDeviceToHost) memset(to, 0, n);  // every output is zero
   return cudaSuccess;
 }
 cudaError_t cudaDeviceSynchronize() { device_waits++; waits_holding_gil += holds_gil(); return cudaSuccess; }
-cudaError_t cudaStreamSynchronize(cudaStream_t) { waits_holding_gil += holds_gil(); return cudaSuccess; }
+cudaError_t cudaStreamSynchronize(cudaStream_t) { waits++; waits_holding_gil += holds_gil(); return cudaSuccess; }
 cudaError_t cudaGetDevice(int* device) { *device = 0; return cudaSuccess; }
 cudaError_t cudaGetDeviceCount(int* count) { *count = 2; return cudaSuccess; }
 cudaError_t cudaRuntimeGetVersion(int* version) { *version = 13000; return cudaSuccess; }

@@ -13,13 +13,20 @@ from typing import Self
 import numpy as np
 
 from sircplus.arrays import Array
-from sircplus.backends.base import Algebra, Backend, Engine, without_batch_effects
+from sircplus.backends.base import Algebra, Backend, Demand, Engine, Turn, without_batch_effects
 from sircplus.backends.cuda.driver import device_memories
 from sircplus.backends.cuda.session import BATCH_SIZES, GpuSession, provider
 from sircplus.backends.onnx_runtime import FATAL_ONLY, open_session, ort
 from sircplus.errors import DeviceError
+from sircplus.process import available_cores, available_memory
 from sircplus.statistics import Statistics
 
+_CORES_PER_WORKER = 1
+_LANES = 1
+_PATIENCE = 0.03
+# A worker with ResNet-50 takes 1.2 GB of each. The rest is for larger models, reloads and uploads.
+_GPU_BYTES_PER_WORKER = 4 << 30
+_HOST_BYTES_PER_WORKER = 3 << 30
 _INSTALL = (
     "It needs an NVIDIA driver for CUDA 13 (see nvidia-smi; a container needs --gpus all), and "
     "NVIDIA's libraries (in a clone of sircplus: pip install '.[cuda]')."
@@ -52,6 +59,17 @@ class CudaBackend(Backend):
             return int(_has_card())
 
     @classmethod
+    def workers(cls, index: int | None) -> int:
+        """Decoding and HTTP limit a GPU, and one Python process cannot do enough of them."""
+        try:
+            memories = device_memories()[slice(None) if index is None else slice(index, index + 1)]
+        except DeviceError:
+            return 1
+        busy = max(len(memories), available_cores() // _CORES_PER_WORKER)
+        on_gpus = sum(max(1, memory // _GPU_BYTES_PER_WORKER) for memory in memories)
+        return max(1, min(busy, on_gpus, available_memory() // _HOST_BYTES_PER_WORKER))
+
+    @classmethod
     def open(cls, threads: int, index: int) -> Self:
         try:
             if index >= (count := len(device_memories())):
@@ -73,7 +91,13 @@ class CudaBackend(Backend):
 
     @property
     def lanes(self) -> int:
-        return 2  # while one scores and answers, the other keeps the device busy
+        return _LANES
+
+    def turn(self, demand: Demand) -> Turn:
+        """A batch costs the CPU about as much as an image does, so it waits for half of the
+        images that are being decoded. The other half keeps the decoders busy meanwhile."""
+        enough = min(self.batch_size // 2, demand.admitted // 2)
+        return Turn(self.batch_size, enough=enough, patience=_PATIENCE)
 
 
 class _CudaEngine(Engine):

@@ -5,7 +5,6 @@ import threading
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -34,92 +33,113 @@ def provider(index: int, **options: object) -> Provider:
 
 
 class GpuSession:
-    """For a graph with one input, whose input and outputs have a row for each image.
-
-    Each batch size is recorded once, copies included, and then replayed. That spares the CPU a
-    launch for each layer, and keeps short the turns that workers take on a shared GPU.
-    """
+    """For a graph with one input, whose input and outputs have a row for each image."""
 
     def __init__(self, graph: bytes, index: int, **options: object) -> None:
-        self._turn = threading.Lock()
+        self._run: Callable[[Array, int], list[Array]]
         with setup_lock:
-            self._stream = stream = Stream(index)
-            sessions: list[Any] = []
-            weakref.finalize(self, _close, sessions, stream).atexit = False
-            on_stream = provider(index, user_compute_stream=stream.handle.value, **options)
-            sessions.append(open_session(graph, on_stream))
-            self._session = weakref.proxy(sessions[0])
-            self._buffers = {
-                end.name: stream.buffer((BATCH_SIZES[-1], *end.shape[1:]), _TYPES[end.type])
-                for end in (*self._session.get_inputs(), *self._session.get_outputs())
-            }
-            self._input, *self._outputs = self._buffers.values()
-            self._index = index
-            self._recordings = self._record()
+            try:
+                self._run = _Recorded(graph, index, options).run
+            except _NotRecordableError as error:
+                logger.info("A graph runs layer by layer, since it cannot be recorded: %s", error)
+                self._run = _LayerByLayer(graph, index, options).run
 
     def run(self, rows: Array) -> list[Array]:
-        largest = BATCH_SIZES[-1]
-        parts = [self._run(rows[at : at + largest]) for at in range(0, len(rows), largest)]
+        parts = []
+        for start in range(0, len(rows), BATCH_SIZES[-1]):
+            part = rows[start : start + BATCH_SIZES[-1]]
+            parts.append(self._run(part, next(size for size in BATCH_SIZES if size >= len(part))))
         return [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
 
-    def _run(self, rows: Array) -> list[Array]:
-        size = next(size for size in BATCH_SIZES if size >= len(rows))
+
+class _NotRecordableError(Exception):
+    """As with a graph that has steps on the host."""
+
+
+class _LayerByLayer:
+    def __init__(self, graph: bytes, index: int, options: dict[str, object]) -> None:
+        self._session = open_session(graph, provider(index, **options))
+        (self._input,) = self._session.get_inputs()
+        for size in reversed(BATCH_SIZES):
+            self.run(np.zeros((1, *self._input.shape[1:]), _TYPES[self._input.type]), size)
+
+    def run(self, rows: Array, size: int) -> list[Array]:
+        padded = np.resize(rows, (size, *rows.shape[1:]))
+        return [found[: len(rows)] for found in self._session.run(None, {self._input.name: padded})]
+
+
+class _Recorded:
+    """Each batch size is recorded once as a CUDA graph, copies included, and then replayed.
+
+    That spares the CPU a launch for each layer, and lets it sleep while the GPU works.
+    """
+
+    def __init__(self, graph: bytes, index: int, options: dict[str, object]) -> None:
+        self._turn = threading.Lock()
+        self._stream = stream = Stream(index)
+        held: list[Any] = []  # the recordings work in the session's memory
+        weakref.finalize(self, _close, held, stream).atexit = False
+        on_stream = provider(index, user_compute_stream=stream.handle.value, **options)
+        held.append(session := open_session(graph, on_stream))
+        self._buffers = {
+            end.name: stream.buffer((BATCH_SIZES[-1], *end.shape[1:]), _TYPES[end.type])
+            for end in (*session.get_inputs(), *session.get_outputs())
+        }
+        self._input, *self._outputs = self._buffers.values()
+        noise = np.random.default_rng(0).integers(256, size=self._input.host.shape, dtype=np.uint8)
+        noise = noise.astype(self._input.host.dtype)
+
+        def as_usual(size: int) -> Any:
+            return session.run(None, {session.get_inputs()[0].name: noise[:size]})
+
+        expected = {size: as_usual(size) for size in reversed(BATCH_SIZES)}
+        try:
+            self._replays = {size: self._record(session, index, size) for size in expected}
+        except Exception as error:  # ONNX Runtime's errors share no base class
+            with suppress(Exception):  # CUDA reports a spoilt recording again, to the next run
+                as_usual(1)
+            raise _NotRecordableError(error) from None
+        for output in self._outputs:
+            output.host[:] = np.nan
+        for size, outputs in expected.items():
+            if not all(map(_agree, self.run(noise[:size], size), outputs)):
+                raise _NotRecordableError("its replay gives other outputs")
+
+    def run(self, rows: Array, size: int) -> list[Array]:
         with self._turn:
             self._stream.enter()
             self._input.host[: len(rows)] = rows
-            outputs = self._finish(self._recordings.get(size) or partial(self._enqueue, size))
-            return [output[: len(rows)].copy() for output in outputs]
+            self._replays[size]()
+            self._stream.wait()
+            return [output.host[: len(rows)].copy() for output in self._outputs]
 
-    def _finish(self, enqueue: Callable[[], None]) -> list[Array]:
-        enqueue()
-        self._stream.wait()
-        return [output.host for output in self._outputs]
-
-    def _enqueue(self, size: int) -> None:
-        binding, options = self._session.io_binding(), ort.RunOptions()
+    def _record(self, session: Any, index: int, size: int) -> Callable[[], None]:
+        binding, options = session.io_binding(), ort.RunOptions()
         options.add_run_config_entry("disable_synchronize_execution_providers", "1")
         for name, buffer in self._buffers.items():
             bind = binding.bind_input if buffer is self._input else binding.bind_output
             rows = buffer.host[:size]
-            bind(name, "cuda", self._index, rows.dtype.type, rows.shape, buffer.address)
-        self._stream.upload(self._input, size)
-        self._session.run_with_iobinding(binding, options)
-        for output in self._outputs:
-            self._stream.download(output, size)
+            bind(name, "cuda", index, rows.dtype.type, rows.shape, buffer.address)
 
-    def _record(self) -> dict[int, Callable[[], None]]:
-        """Nothing, for a graph with steps on the host: those do not replay."""
-        noise = np.random.default_rng(0).integers(256, size=(2, *self._input.host.shape), dtype="B")
-        self._input.host[:] = noise[0]
-        steps = {size: partial(self._enqueue, size) for size in reversed(BATCH_SIZES)}
-        expected = {
-            size: [output[:size].copy() for output in self._finish(step)]
-            for size, step in steps.items()
-        }
-        try:
-            self._input.host[:] = noise[1]
-            recordings = {}
-            for size, step in steps.items():
-                self._finish(step)  # the second run of a shape still allocates
-                recordings[size] = self._stream.record(step)
-            self._input.host[:] = noise[0]
-            for size, replay in recordings.items():
-                for output in self._outputs:
-                    output.host[:] = np.nan
-                for found, wanted in zip(self._finish(replay), expected[size], strict=True):
-                    scale = np.abs(np.nan_to_num(wanted)).max()
-                    if not np.allclose(found[:size], wanted, 0, 1e-3 * scale, equal_nan=True):
-                        raise ValueError("its replay gives other outputs")
-        except Exception as error:  # ONNX Runtime's errors share no base class
-            logger.info("This graph runs layer by layer, since it cannot be recorded: %s", error)
-            with suppress(Exception):  # CUDA reports a spoilt recording once more, to the next run
-                self._finish(steps[1])
-            return {}
-        return recordings
+        def enqueue() -> None:
+            self._stream.upload(self._input, size)
+            session.run_with_iobinding(binding, options)
+            for output in self._outputs:
+                self._stream.download(output, size)
+
+        self._input.host[:] = 0  # so that nothing of the checked run is left to be found again
+        enqueue()  # a shape's second run still allocates, which a recording must not
+        self._stream.wait()
+        return self._stream.record(enqueue)
 
 
-def _close(sessions: list[Any], stream: Stream) -> None:
+def _agree(found: Array, expected: Array) -> bool:
+    scale = np.abs(np.nan_to_num(expected)).max()
+    return np.allclose(found, expected, rtol=0, atol=1e-3 * scale, equal_nan=True)
+
+
+def _close(held: list[Any], stream: Stream) -> None:
     """The session goes first, since it uses the stream to the last."""
     with setup_lock:
-        sessions.clear()
+        held.clear()
         stream.close()
