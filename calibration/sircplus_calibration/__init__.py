@@ -4,11 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from sircplus_calibration.jobs.audit import audit
     from sircplus_calibration.jobs.calibrate import calibrate
     from sircplus_calibration.jobs.evaluate import evaluate
     from sircplus_calibration.jobs.retarget import retarget
 
-__all__ = ["calibrate", "evaluate", "retarget"]
+__all__ = ["audit", "calibrate", "evaluate", "retarget"]
 
 
 def __getattr__(name: str) -> object:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import date
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
@@ -32,6 +33,7 @@ _scores = partial(Help, panel="Scores")
 _speed = partial(Help, panel="Speed")
 _risk = partial(Help, panel="Risk")
 _odin = partial(Help, panel="ODIN")
+_released = partial(Help, panel="For a review folder of sircplus 0.1")
 
 
 def _data(text: str) -> Help:
@@ -231,6 +233,37 @@ class RetargetOptions(TargetOptions):
 
     bundle: AnyPath = field(kw_only=False)
     out: Out
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReviewOptions(_Strict):
+    """How a review folder is read."""
+
+    labels: Annotated[
+        AnyPath | None, Help("A CSV of prediction_id and label, where (none) is no class.", "FILE")
+    ] = None
+    review_accepted: Annotated[
+        Share | None, _released("The share of accepted images that was kept.", "SHARE")
+    ] = None
+    review_rejected: Annotated[
+        Share | None, _released("The share of rejected images that was kept.", "SHARE")
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class AuditOptions(ReviewOptions):
+    """The arguments of `audit`."""
+
+    folder: AnyPath = field(kw_only=False)
+    since: Annotated[
+        str | date | None, Help("Leave out earlier answers. UTC, as in 2026-03-31.", "DATE")
+    ] = None
+    max_error: Annotated[
+        Annotated[float, Interval(gt=0, lt=1)] | None,
+        Help("The promise to check. Default: each bundle's own.", "SHARE"),
+    ] = None
+    json: Annotated[AnyPath | None, Help("Write every figure here.", "FILE")] = None
+    html: Annotated[AnyPath | None, Help("Write the report here.", "FILE")] = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,16 @@ from typing import Annotated, Any
 import typer
 import typer.core
 
-from sircplus_cli.commands import calibrate, demo, evaluate, inspect, predict, retarget, serve
+from sircplus_cli.commands import (
+    audit,
+    calibrate,
+    demo,
+    evaluate,
+    inspect,
+    predict,
+    retarget,
+    serve,
+)
 from sircplus_cli.output.terminal import printable
 
 app = typer.Typer(
@@ -81,7 +90,7 @@ def _register(command: Callable[..., None], example: str) -> None:
     app.command(cls=_Command, epilog=f"Example: {example}")(run)
 
 
-for _module in (demo, calibrate, serve, predict, evaluate, inspect, retarget):
+for _module in (demo, calibrate, serve, predict, evaluate, inspect, retarget, audit):
     _register(getattr(_module, _module.__name__.rpartition(".")[2]), _module.EXAMPLE)
 
 

@@ -7,12 +7,12 @@ from pathlib import Path
 from sircplus.errors import UsageError
 
 
-def check_outputs(paths: list[Path], bundle: Path) -> None:
+def check_outputs(paths: list[Path], bundle: Path | None = None) -> None:
     """Refuse, before the long run, what could not be written after it."""
     if len({path.resolve() for path in paths}) < len(paths):
         raise UsageError("--json and --html name the same file. Give each its own.")
     for path in paths:
-        if path.resolve().is_relative_to(bundle.resolve()):
+        if bundle and path.resolve().is_relative_to(bundle.resolve()):
             raise UsageError(f"{path} is inside the bundle, which must not change. Put it beside.")
         try:
             if path.is_dir():

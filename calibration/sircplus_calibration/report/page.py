@@ -52,6 +52,11 @@ def render(
     )
 
 
+def fill(template: str, **context: object) -> str:
+    """A report that is not about one bundle."""
+    return _environment().get_template(template).render(**context)
+
+
 def _data_url(content: bytes, media_type: str) -> str:
     return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
 

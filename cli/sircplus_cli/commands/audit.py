@@ -1,0 +1,24 @@
+"""`sircplus audit`"""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import sircplus_calibration
+from sircplus_calibration.options import AuditOptions
+from sircplus_cli.options import given, offers
+
+EXAMPLE = "sircplus audit review --labels labels.csv --html audit.html"
+
+_Folder = Annotated[
+    Path, typer.Argument(metavar="REVIEW_FOLDER", help="What `serve --review-folder` wrote.")
+]
+
+
+@offers(AuditOptions)
+def audit(folder: _Folder, **options: Any) -> None:
+    """Estimate the error in production, from the labelled images of a review folder."""
+    from sircplus_cli.output.audit_tables import print_audit
+
+    print_audit(sircplus_calibration.audit(folder, **given(options)))
