@@ -1,105 +1,154 @@
-"""The tuned recipe and `--outliers` against the paper recipe and other detectors, in fp32.
+"""The default recipe, `--outliers` and `--second-opinion` against the paper recipe and `msp`.
 
-Every bundle is made by `calibrate` from `train`, `val` and `outliers`, and judged by `evaluate` on
-`test` and `ood`. A seed leaves out a tenth of `val`, which changes the half that tunes the recipe,
-and with it the synthetic outliers.
+Every bundle is made by `sircplus calibrate` from `train`, `val` and `outliers`, and judged by
+`sircplus evaluate` on `test` and `ood`, in the precision that is served. A split leaves out a tenth
+of `val`, which also changes the half that shapes the recipe. Finished runs are kept in --work.
 """
 
+import csv
+import json
 import random
-import shutil
-import tempfile
+import subprocess
+import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.fruit_model import train_fruit_model
-from benchmarks.other_detectors import best_detector
-from benchmarks.workspace import arguments, print_table
-from sircplus import SelectiveClassifier
-from sircplus_calibration import calibrate, evaluate
+from benchmarks.workspace import SIRCPLUS, arguments, print_table
 
+OWN_MODELS = {"fruit": "resnet18", "aerial": "resnet18", "steel": "mobilenetv2_100"}
 IMAGENET_MODELS = ("resnet50.tv_in1k", "resnet50.a1_in1k", "densenet121.tv_in1k")
-PAPER, TUNED, TAUGHT = "Paper recipe", "Tuned", "Tuned, `--outliers`"
-LEFT_OUT = "The same, kind left out"
-SINGLE_SCORES = {"MSP": "msp", "GEN+Residual": "gen_residual", "ViM": "vim"}
-
-# OOD FPR@95, Risk@95, the AUROC of mistakes, and recall at the threshold (NaN if not served).
-Figures = tuple[float, float, float, float]
-
-
-def runs(
-    model: object, data: Path, seed: int, scratch: Path, **shared: object
-) -> Iterator[tuple[str, Figures]]:
-    """Each method's figures for one seed. The baselines do not depend on it, and run once."""
-    images = sorted(data.glob("val/*/*"))
-    val = _copied(random.Random(seed).sample(images, len(images) * 9 // 10), scratch / "val")
-    bundle = scratch / "bundle"
-
-    def judged(ood: Path = data / "ood", **options: object) -> dict[str, Figures]:
-        calibrate(model, train=data / "train", val=val, out=bundle, **options, **shared)
-        found = evaluate(bundle, id=data / "test", ood=ood, **shared)
-        recall = {"served": found.at_threshold.recall.value}
-        return {
-            name: (
-                score.ood_fpr_at_95.value,
-                score.risk_at_95.value,
-                score.wrong_auroc.value,
-                recall.get(name, np.nan),
-            )
-            for name, score in found.scores.items()
-        }
-
-    on_paper = judged(recipe="paper")
-    if seed == 0:
-        yield from ((method, on_paper[name]) for method, name in SINGLE_SCORES.items())
-        classifier = SelectiveClassifier.load(bundle, device=shared["device"])
-        name, figures = best_detector(classifier, data)
-        print(f"The best of pytorch-ood on `outliers` is {name}", flush=True)
-        yield "Best of pytorch-ood", (*figures, np.nan)
-    yield PAPER, on_paper["served"]
-    yield TUNED, judged()["served"]
-    yield TAUGHT, judged(outliers=data / "outliers")["served"]
-    for kind in sorted(path for path in (data / "ood").iterdir() if path.is_dir()):
-        if others := [p for p in data.glob("outliers/*/*") if p.parent.name != kind.name]:
-            yield LEFT_OUT, judged(kind, outliers=_copied(others, scratch / kind.name))["served"]
+METHODS = {
+    "default": (),
+    "outliers": ("--outliers",),
+    "opinion": ("--second-opinion",),
+    "both": ("--second-opinion", "--outliers"),
+}
+# `evaluate` computes these beside the served score, from the default bundle's own statistics.
+BASELINES = {"msp": "msp", "paper": "sirc_plus_entropy"}
+_FEWEST_MISTAKES = 20
 
 
-def _copied(images: Iterable[Path], folder: Path) -> Path:
-    for image in images:
-        (folder / image.parent.name).mkdir(parents=True, exist_ok=True)
-        shutil.copy(image, folder / image.parent.name)
-    return folder
+class Figures(NamedTuple):
+    """Shares accepted at 95% recall on `test`; and the recall at the threshold from `val`."""
+
+    unknown: float
+    mistakes: float
+    recall: float
+
+
+def exported(task: str, data: Path, work: Path) -> list[object]:
+    """The options that give this task's model, which is exported to ONNX once."""
+    model, notes = work / f"{task}.onnx", work / f"{task}.json"
+    if not notes.exists():
+        import timm
+        import torch
+        from safetensors.torch import load_file
+
+        if task in OWN_MODELS:
+            classes = len(list((data / task / "train").iterdir()))
+            module = timm.create_model(OWN_MODELS[task], num_classes=classes)
+            module.load_state_dict(load_file(data / task / "model.safetensors"))
+            side, resize = 128, 146
+        else:
+            module = timm.create_model(task, pretrained=True)
+            side, resize = 224, int(224 / module.pretrained_cfg["crop_pct"])
+        example, batch = (torch.zeros(2, 3, side, side),), ({0: torch.export.Dim.DYNAMIC},)
+        torch.onnx.export(module.eval(), example, model, dynamic_shapes=batch, verbose=False)
+        published = module.pretrained_cfg
+        options = [f"--{name}={','.join(map(str, published[name]))}" for name in ("mean", "std")]
+        options += [f"--resize={resize}", f"--interpolation={published['interpolation']}"]
+        notes.write_text(json.dumps([*options, "--no-bgr"]))
+    return ["--model", model, *json.loads(notes.read_text())]
+
+
+def split_file(folder: Path, seed: int, out: Path) -> Path:
+    """Nine tenths of the images, as a CSV."""
+    images = sorted(folder.resolve().glob("*/*"))
+    chosen = sorted(random.Random(seed).sample(images, len(images) * 9 // 10))
+    with out.open("w", newline="") as file:
+        csv.writer(file).writerows([("path", "label"), *((p, p.parent.name) for p in chosen)])
+    return out
+
+
+def run(task: str, method: str, seed: int, given) -> dict:
+    """What `evaluate` finds for one bundle."""
+    data = given.data / (task if task in OWN_MODELS else "imagenet")
+    stem = f"{task}-{method}-{seed}-{given.precision}"
+    result = given.work / f"{stem}{'-rehearsal' * given.rehearse}.json"
+    if not result.exists():
+        bundle = given.work / stem
+        shared = [f"--{name}={getattr(given, name)}" for name in ("device", "precision")]
+        shared.append(f"--cache={given.work / 'features'}")
+        if not bundle.exists():
+            values = {"--outliers": data / "outliers", "--second-opinion": "auto"}
+            val = split_file(data / "val", seed, given.work / f"{stem}.csv")
+            options = [f"{option}={values[option]}" for option in METHODS[method]]
+            options += [f"--train={data / 'train'}", f"--val={val}", f"--out={bundle}"]
+            sircplus("calibrate", *exported(task, given.data, given.work), *options, *shared)
+        known, unknown = ("val", "outliers") if given.rehearse else ("test", "ood")
+        sets = [f"--id={data / known}", f"--ood={data / unknown}"]
+        sircplus("evaluate", bundle, *sets, f"--json={result}", *shared)
+    return json.loads(result.read_text())
+
+
+def sircplus(*words: object) -> None:
+    subprocess.run([*SIRCPLUS, *map(str, words)], check=True, stdout=sys.stderr)
+
+
+def figures(found: dict, score: str = "served") -> Figures:
+    """Mistakes are NaN where there are too few to count."""
+    own, at_threshold = found["scores"][score], found["at_threshold"]
+    wrong = at_threshold["error_without_rejection"]["value"] * found["id_set"]["images"]
+    return Figures(
+        own["ood_fpr_at_95"]["value"],
+        own["wrong_fpr_at_95"]["value"] if wrong >= _FEWEST_MISTAKES else np.nan,
+        at_threshold["recall"]["value"] if score == "served" else np.nan,
+    )
+
+
+def report(found: dict[str, dict[str, list[Figures]]], tasks: list[str]) -> None:
+    """The ratios are of the sums over the own tasks."""
+    rows = []
+    for method, runs in found.items():
+        means = {task: 100 * np.mean(runs[task], axis=0) for task in runs}
+        cells = [f"{means[t][0]:.1f} / {means[t][1]:.1f}".replace("nan", "–") for t in tasks]
+        own = [task for task in tasks if task in OWN_MODELS]
+        ours, paper = (
+            np.nansum([np.mean(found[name][task], axis=0)[:2] for task in own], axis=0)
+            for name in (method, "paper")
+        )
+        ratios = " / ".join(f"{ratio:.2f}" for ratio in ours / paper) if own else ""
+        recalls = 100 * np.array([each.recall for task in tasks for each in runs[task]])
+        span = "" if method in BASELINES else f"{recalls.min():.1f}–{recalls.max():.1f}"
+        rows.append([method, *cells, ratios, span])
+    header = ["Method", *tasks, "Of the paper's", "Recall"]
+    print_table("Unknown images / mistakes accepted at 95% recall, in %", header, rows)
 
 
 def main() -> None:
     parser = arguments(__doc__)
-    parser.add_argument("--seeds", type=int, default=5)
+    tasks = [*OWN_MODELS, *IMAGENET_MODELS]
+    parser.add_argument("--tasks", nargs="+", choices=tasks, default=tasks)
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
+    parser.add_argument("--splits", type=int, default=5)
+    parser.add_argument("--precision", default="auto")
+    parser.add_argument(
+        "--rehearse", action="store_true", help="judge on val and outliers, while designing"
+    )
     given = parser.parse_args()
-    shared = {"device": given.device, "precision": "fp32", "cache": given.work / "features"}
-    models = {name: (f"timm:{name}", "imagenet") for name in IMAGENET_MODELS}
-    models["fruit"] = (train_fruit_model(given.data / "fruit/train"), "fruit")
+    given.work.mkdir(parents=True, exist_ok=True)
     found: dict[str, dict[str, list[Figures]]] = defaultdict(lambda: defaultdict(list))
-    for task, (model, folder) in models.items():
-        for seed in range(given.seeds):
-            with tempfile.TemporaryDirectory() as scratch:
-                for method, run in runs(model, given.data / folder, seed, Path(scratch), **shared):
-                    found[method][task].append(run)
-
-    rows = []
-    for method, tasks in found.items():
-        means = {task: 100 * np.mean(figures, axis=0) for task, figures in tasks.items()}
-        cells = {task: " / ".join(f"{x:.1f}" for x in mean[:3]) for task, mean in means.items()}
-        ratios = [m[0] / (100 * np.mean(found[PAPER][t], axis=0)[0]) for t, m in means.items()]
-        rows.append([method, *(cells.get(task, "") for task in models), f"{np.mean(ratios):.2f}"])
-    title = "OOD FPR@95 / Risk@95 / AUROC of mistakes, in %"
-    print_table(title, ["Method", *models, "FPR of the paper's"], rows)
-    for method in (PAPER, TUNED, TAUGHT):
-        recalls = [run[3] for figures in found[method].values() for run in figures]
-        print(f"{method}: recall on test from {min(recalls):.1%} to {max(recalls):.1%}")
-    worst = max(np.subtract(found[TUNED][t], found[PAPER][t])[:, 1].max() for t in models)
-    print(f"Tuned less paper Risk@95, at worst over tasks and seeds: {100 * worst:+.1f}")
+    for task in given.tasks:
+        for seed in range(given.splits):
+            default = run(task, "default", seed, given)
+            for method, score in BASELINES.items():
+                found[method][task].append(figures(default, score))
+            for method in given.methods:
+                found[method][task].append(figures(run(task, method, seed, given)))
+    report(found, given.tasks)
 
 
 if __name__ == "__main__":

@@ -32,6 +32,13 @@ class _Pooled(nn.Module):
         return torch.cat([nn.functional.normalize(part) for part in parts], dim=1)
 
 
+class _FusableGelu(nn.Module):
+    """GELU in the order of operations that ONNX Runtime fuses, which the exporter's is not."""
+
+    def forward(self, values: torch.Tensor) -> torch.Tensor:
+        return values * (torch.erf(values / 2**0.5) + 1) * 0.5
+
+
 def export_timm_encoder(
     spec: str, side: int | None, option: str, automatic_name: str, automatic_side: int
 ) -> tuple[str, Export, Preprocessing]:
@@ -72,6 +79,9 @@ def export_timm_encoder(
         mean=config["mean"],
         std=config["std"],
     )
+    for path, layer in list(module.named_modules()):
+        if isinstance(layer, nn.GELU) and layer.approximate == "none":
+            module.set_submodule(path, _FusableGelu())
     source = TorchSource(_Pooled(module))
     source.name = f"timm:{config['architecture'] if local.is_dir() else name}"
     return source.name, source.export(own), own
