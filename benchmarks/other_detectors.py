@@ -1,5 +1,6 @@
 """pytorch-ood's detectors that work from logits or last-layer features."""
 
+import argparse
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -13,11 +14,11 @@ from sircplus.arrays import Array, Tensors
 from sircplus.backends.base import Outputs
 from sircplus.images.decoding import decode
 from sircplus.images.files import walk_images
-from sircplus_calibration.evaluation.metrics import Costs, Sweep
+from sircplus_calibration.evaluation.metrics import Sweep
 
 
 def best_detector(classifier: SelectiveClassifier, data: Path) -> tuple[str, list[float]]:
-    """The one that accepts fewest `outliers`, with its FPR@95, Risk@95 and AUROC of mistakes."""
+    """The one that accepts fewest `outliers`, and its FPR@95 for `ood` and for mistakes."""
     manifest, stage = classifier.manifest, classifier.stages[-1]
     indices = {name: index for index, name in enumerate(manifest.classes)}
     indices |= {name: index for index, names in manifest.class_aliases.items() for name in names}
@@ -45,8 +46,7 @@ def best_detector(classifier: SelectiveClassifier, data: Path) -> tuple[str, lis
     sets = np.append(np.zeros(len(files["test"]), int), 1 + kinds)
     correct = (judged.logits.argmax(axis=1) == labels) & (sets == 0)
     curve = Sweep(detectors[best](judged), correct, sets).curve()
-    figures = curve.fpr_at_95(curve.ood), curve.risk_at_95(Costs(0.5, 0.5))
-    return best, [float(figure) for figure in (*figures, curve.auroc(curve.wrong))]
+    return best, [float(curve.fpr_at_95(group)) for group in (curve.ood, curve.wrong)]
 
 
 @torch.no_grad()
@@ -83,3 +83,17 @@ def fit_detectors(
         return lambda rows: -on_features[name].predict_features(torch.tensor(rows.features)).numpy()
 
     return {name: scorer(name) for name in on_logits | on_features}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("task", type=Path, help="with train, val, outliers, test and ood")
+    parser.add_argument("bundle", type=Path, help="a bundle of that task's model")
+    given = parser.parse_args()
+    classifier = SelectiveClassifier.load(given.bundle, precision="fp32")
+    name, (unknown, mistakes) = best_detector(classifier, given.task)
+    print(f"{name} accepts {unknown:.1%} of unknown images and {mistakes:.1%} of mistakes")
+
+
+if __name__ == "__main__":
+    main()

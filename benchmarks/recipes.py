@@ -117,10 +117,10 @@ def report(found: dict[str, dict[str, list[Figures]]], tasks: list[str]) -> None
         cells = [f"{means[t][0]:.1f} / {means[t][1]:.1f}".replace("nan", "–") for t in tasks]
         own = [task for task in tasks if task in OWN_MODELS]
         ours, paper = (
-            np.nansum([np.mean(found[name][task], axis=0)[:2] for task in own], axis=0)
+            np.nansum([(0, 0), *(np.mean(found[name][t], axis=0)[:2] for t in own)], axis=0)
             for name in (method, "paper")
         )
-        ratios = " / ".join(f"{ratio:.2f}" for ratio in ours / paper) if own else ""
+        ratios = " / ".join(f"{a / b:.2f}" for a, b in zip(ours, paper, strict=True) if b)
         recalls = 100 * np.array([each.recall for task in tasks for each in runs[task]])
         span = "" if method in BASELINES else f"{recalls.min():.1f}–{recalls.max():.1f}"
         rows.append([method, *cells, ratios, span])

@@ -137,3 +137,22 @@ def test_an_onnx_file_with_validation_images_alone_keeps_the_recall(fruit_model,
     sircplus("calibrate", "--model", model, *options)
     with Server(tmp_path / "b") as server:
         assert 0.92 <= fruit_recall(server, data) <= 0.98
+
+
+def test_a_second_opinion_refuses_defects_that_the_model_never_saw(data, tmp_path):
+    steel = data / "steel"
+    for name in ("train", "val"):
+        for path in sorted((steel / name).glob("*/*"))[::2]:
+            (tmp_path / name / path.parent.name).mkdir(parents=True, exist_ok=True)
+            shutil.copy(path, tmp_path / name / path.parent.name)
+    options = ["--model=timm:mobilenetv2_100", "--checkpoint", steel / "model.safetensors"]
+    options += ["--input-size=128", "--resize=146", "--second-opinion=auto"]
+    options += ["--train", tmp_path / "train", "--val", tmp_path / "val", "--out", tmp_path / "b"]
+    sircplus("calibrate", *options)
+    classifier = SelectiveClassifier.load(tmp_path / "b", device="cpu")
+    assert classifier.opinion.files.graph == "opinion-int8.onnx"
+    unknown, known = (
+        np.mean([answer.accepted for answer in classifier.predict_many(paths)])
+        for paths in (steel.glob("outliers/*/*"), sorted(steel.glob("val/*/*"))[1::2])
+    )
+    assert unknown <= 0.2 < 0.88 <= known  # the model alone accepts about half of them
