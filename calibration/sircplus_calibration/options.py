@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
 import platformdirs
-from annotated_types import Ge, Gt, Interval
+from annotated_types import Ge, Gt, Interval, MaxLen
 
 from sircplus_calibration.declaring import AnyPath, AnyPaths, Help
 
@@ -77,6 +77,24 @@ class ExtractionOptions(RunOptions):
         Share, Help("Stop if more than this share of a set is unreadable.")
     ] = 0.05
     progress: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class NamingOptions(_Strict):
+    """Free text that a bundle carries. One that is made from another keeps that one's."""
+
+    name: Annotated[
+        Annotated[str, MaxLen(100)] | None, Help("A name for the bundle, such as v3.", "TEXT")
+    ] = None
+    note: Annotated[
+        Annotated[str, MaxLen(2000)] | None, Help("What it is for, or what changed.", "TEXT")
+    ] = None
+
+    @property
+    def naming(self) -> dict[str, str]:
+        """The manifest's fields that were given."""
+        given = {"name": self.name, "note": self.note}
+        return {key: text for key, text in given.items() if text is not None}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -177,7 +195,7 @@ class InputOptions(_Strict):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CalibrateOptions(ExtractionOptions, ScoreOptions, InputOptions, TargetOptions):
+class CalibrateOptions(ExtractionOptions, ScoreOptions, InputOptions, TargetOptions, NamingOptions):
     """The arguments of `calibrate`."""
 
     model: Annotated[
@@ -228,7 +246,7 @@ class CalibrateOptions(ExtractionOptions, ScoreOptions, InputOptions, TargetOpti
 
 
 @dataclass(frozen=True, kw_only=True)
-class RetargetOptions(TargetOptions):
+class RetargetOptions(TargetOptions, NamingOptions):
     """The arguments of `retarget`."""
 
     bundle: AnyPath = field(kw_only=False)

@@ -57,7 +57,7 @@ def assemble(
     libraries = ["sircplus", "numpy", "onnx", "pillow", "pillow-heif", "faiss-cpu"]
     libraries += [name for name in ("torch", "torchvision", "timm") if name in sys.modules]
     provenance = Provenance(
-        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        created=_now(),
         libraries={name: version(name) for name in libraries} | {"onnxruntime": ort.__version__},
         device=device,
         milliseconds_per_image={name: round(time, 3) for name, time in times.items()},
@@ -66,6 +66,8 @@ def assemble(
         warnings=tuple(log.warnings),
     )
     manifest = Manifest(
+        name=study.options.name or "",
+        note=study.options.note or "",
         classes=inputs.classes.names,
         class_aliases=inputs.classes.aliases,
         preprocessing=inputs.preprocessing,
@@ -83,6 +85,16 @@ def assemble(
     return package(manifest, files)
 
 
+def derived(
+    source: Bundle, changes: Mapping[str, object], files: Mapping[str, bytes], **provenance: object
+) -> Bundle:
+    """Another bundle: these fields of the manifest and its provenance differ, and these files."""
+    old = source.manifest
+    made = old.provenance.model_copy(update={"created": _now(), "made_from": old.id, **provenance})
+    kept = {name: source.read(name) for name in old.files.keys() - {REPORT_FILE, *files}}
+    return package(old.model_copy(update={**changes, "provenance": made}), {**kept, **files})
+
+
 def package(manifest: Manifest, files: Mapping[str, bytes]) -> Bundle:
     """A bundle in memory, ready to publish."""
     hashes = {name: _sha256(files[name]) for name in sorted(files)}
@@ -93,6 +105,10 @@ def package(manifest: Manifest, files: Mapping[str, bytes]) -> Bundle:
     report = calibration_report(Bundle(manifest, files)).encode()
     manifest = manifest.model_copy(update={"files": hashes | {REPORT_FILE: _sha256(report)}})
     return Bundle(manifest, {**files, REPORT_FILE: report})
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
 
 
 def _sha256(content: bytes) -> str:

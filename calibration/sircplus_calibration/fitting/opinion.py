@@ -1,6 +1,7 @@
 """A fitted second opinion, and what it makes of a variant's recipe and stored scores."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from sircplus.bundle.manifest import OpinionFiles, SecondOpinion
 from sircplus.bundle.stored_scores import CalibrationRows, StoredScores
 from sircplus.scores.opinion_scores import OPINION_SCORES
 from sircplus.scores.recipe import Recipe, ScoreTable
+from sircplus_calibration.fitting.kept_features import features_file, kept
 from sircplus_calibration.fitting.known_outliers import KNOWN_SCORES
 from sircplus_calibration.fitting.opinion_head import Embedded, OpinionHead
 from sircplus_calibration.fitting.opinion_weight import informed, opinion_secondaries
@@ -68,14 +70,25 @@ class Opinion:
     @property
     def names(self) -> OpinionFiles:
         """Of its files in a bundle."""
-        stem = f"opinion-{self.encoded.precision}"
-        return OpinionFiles(graph=f"{stem}.onnx", head=f"{stem}.head.safetensors")
+        stem, features = self._stem, next(iter(self._features), None)
+        return OpinionFiles(
+            graph=f"{stem}.onnx", head=f"{stem}.head.safetensors", features=features
+        )
 
     @property
     def files(self) -> dict[str, bytes]:
         """By those names."""
         head = safetensors.numpy.save(self.encoded.head.tensors)
-        return {self.names.graph: self.encoded.graph, self.names.head: head}
+        return {self.names.graph: self.encoded.graph, self.names.head: head} | self._features
+
+    @property
+    def _stem(self) -> str:
+        return f"opinion-{self.encoded.precision}"
+
+    @cached_property
+    def _features(self) -> dict[str, bytes]:
+        sets = self.encoded.sets
+        return features_file(self._stem, {n: kept(s.rows, s.digests) for n, s in sets.items()})
 
     def inform(
         self, recipe: Recipe, scores: StoredScores, rows: CalibrationRows

@@ -4,10 +4,11 @@ import difflib
 import math
 from collections.abc import Mapping, Sequence
 
-from sircplus.bundle.manifest import Prices, Target
+from sircplus.bundle.manifest import Manifest, Prices, Target
 from sircplus.errors import UsageError
 from sircplus_calibration.data.classes import Classes
 from sircplus_calibration.options import DEFAULT_RECALL, CostOptions, TargetOptions
+from sircplus_calibration.run_log import logger
 
 _DEFAULT = Target(kind="recall", value=DEFAULT_RECALL)
 
@@ -50,6 +51,19 @@ def choose_target(
     return target.model_copy(
         update={"always_review": tuple(sorted(withheld)), "by_class": by_class}
     )
+
+
+def changed_target(options: TargetOptions, old: Manifest) -> Target | None:
+    """For an existing bundle; None if no option asks for a change."""
+    target = choose_target(options, Classes.of_bundle(old), default=old.target)
+    values = (options.recall, options.coverage, options.max_error, options.cost_wrong)
+    if not any((*values, options.always_review, options.one_threshold)):
+        return None
+    if freed := [old.classes[i] for i in old.target.always_review if i not in target.always_review]:
+        logger.warning(
+            "No longer always reviewed: %s. Repeat --always-review to keep that.", ", ".join(freed)
+        )
+    return target
 
 
 def choose_prices(options: CostOptions, classes: Classes | None) -> Prices | None:

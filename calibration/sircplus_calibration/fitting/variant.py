@@ -12,6 +12,7 @@ from sircplus.errors import UsageError
 from sircplus.scores.recipe import Recipe, ScoreTable
 from sircplus_calibration.execution.extraction import Extraction, Features
 from sircplus_calibration.fitting.agreement import Leaders
+from sircplus_calibration.fitting.kept_features import features_file, kept
 from sircplus_calibration.fitting.known_outliers import (
     left_out,
     point_out_ordinary,
@@ -109,14 +110,22 @@ def _stored(
     rows, groups, stem = study.split.rows, reference.groups, f"{graph.role}-{graph.precision}"
     outliers = "known" if outputs.known and not study.synthetic else "synthetic"
     sets = ("validation", outliers, "probes", *(["known"] if outputs.known else []))
-    scores = StoredScores(*(_columns(recipe, tables[name]) for name in sets))
+    scores = StoredScores(*(stored_columns(recipe, tables[name]) for name in sets))
+    parts = {
+        "validation": outputs.validation,
+        "outliers": outputs.synthetic,
+        "unknown": outputs.known,
+    }
+    features = features_file(stem, {n: kept(p.features, p.digests) for n, p in parts.items() if p})
     variant = Variant(
         graph=f"{stem}.onnx",
         statistics={group: f"{stem}.{group}.safetensors" for group in groups},
         scores=f"{stem}.scores.safetensors",
+        features=next(iter(features), None),
         recipe=recipe,
     )
     files = {variant.graph: graph.content, variant.scores: safetensors.numpy.save(scores.pack())}
+    files |= features
     files |= {variant.statistics[g]: safetensors.numpy.save(t) for g, t in groups.items()}
     counts = Counts(
         validation=len(rows.labels),
@@ -138,10 +147,10 @@ def _stored(
     )
 
 
-def _columns(recipe: Recipe, scores: ScoreTable) -> Tensors:
+def stored_columns(recipe: Recipe, scores: ScoreTable) -> Tensors:
     """The paper's secondary scores are always kept: `evaluate` takes their μ and σ from here."""
-    kept = {name: scores[name] for name in ("predicted", *PAPER_SECONDARIES)}
-    columns = kept | recipe.apply(scores)
+    columns = {name: scores[name] for name in ("predicted", *PAPER_SECONDARIES) if name in scores}
+    columns |= recipe.apply(scores)
     if not np.isfinite(columns["confidence"]).all():
         raise UsageError(f"{recipe} is not finite for this model, whose outputs are too large.")
     return columns

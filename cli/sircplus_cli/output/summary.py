@@ -52,6 +52,9 @@ def _facts(manifest: Manifest) -> Table:
     images += [f"{counts.unreadable:,} unreadable"] * bool(counts.unreadable)
     more = ", …" if len(manifest.classes) > 4 else ""
     facts = {
+        "Name": manifest.name,
+        "Note": manifest.note,
+        "Made from": manifest.provenance.made_from or "",
         "Model": ", then ".join(stage.model for stage in manifest.stages),
         "Classes": f"{len(manifest.classes):,}: {', '.join(manifest.classes[:4])}{more}",
         "Input": f"{given.size[0]}×{given.size[1]}, "
@@ -65,7 +68,8 @@ def _facts(manifest: Manifest) -> Table:
         facts["Second opinion"] = f"{second.model}, at {height}×{width}"
     table = Table.grid(padding=(0, 2))
     for name, fact in facts.items():
-        table.add_row(name, printable(fact))
+        if fact:
+            table.add_row(name, printable(fact))
     return table
 
 

@@ -114,6 +114,7 @@ class OpinionFiles(_Record):
 
     graph: FileName
     head: FileName
+    features: FileName | None = None
 
 
 class Variant(_Record):
@@ -122,6 +123,7 @@ class Variant(_Record):
     graph: FileName
     statistics: dict[str, FileName]
     scores: FileName
+    features: FileName | None = None
     recipe: Recipe
     opinion: OpinionFiles | None = None
     unfamiliar_penalty: float | None = None  # format 1 has this for `OperatingPoint.usual`
@@ -189,6 +191,7 @@ class Provenance(_Record):
     """What may differ between two runs on the same inputs, and so is no part of the id."""
 
     created: str
+    made_from: str | None = None
     libraries: dict[str, str]
     device: str
     half_range_checked: bool = False
@@ -200,6 +203,8 @@ class Provenance(_Record):
 class Manifest(_Record):
     format_version: int = Field(FORMAT_VERSION, ge=1, le=FORMAT_VERSION)
     id: str = ""
+    name: str = ""
+    note: str = ""
     classes: tuple[str, ...] = Field(min_length=2)
     class_aliases: dict[int, tuple[str, ...]] = {}
     preprocessing: Preprocessing

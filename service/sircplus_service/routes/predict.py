@@ -47,6 +47,8 @@ class StageDescription(BaseModel):
 
 class ModelDescription(BaseModel):
     bundle_id: str
+    name: str = Field(description="From `--name`; empty if none was given.")
+    note: str = Field(description="From `--note`; empty if none was given.")
     created: str
     classes: list[str]
     target: Target
@@ -111,6 +113,8 @@ async def model(request: Request) -> ModelDescription:
     manifest, point = classifier.manifest, classifier.point
     return ModelDescription(
         bundle_id=manifest.id,
+        name=manifest.name,
+        note=manifest.note,
         created=manifest.provenance.created,
         classes=list(manifest.classes),
         target=manifest.target,
