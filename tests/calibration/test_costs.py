@@ -123,6 +123,7 @@ def test_a_withheld_class_counts_against_coverage_but_not_against_recall(kind, s
     [
         ({"cost_wrong": 10}, "both --cost-wrong and --cost-review"),
         ({"cost_wrong": 1, "cost_review": 10}, "swapped"),
+        ({"cost_wrong": 1e20, "cost_review": 1}, "review everything"),
         (COSTS | {"recall": 0.9}, "only one"),
         (COSTS | {"unknown_share": 5}, "write 0.05"),
         ({"unknown_share": 0.1}, "goes with --cost-wrong"),

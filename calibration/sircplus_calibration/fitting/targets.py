@@ -11,6 +11,7 @@ from sircplus_calibration.options import DEFAULT_RECALL, CostOptions, TargetOpti
 from sircplus_calibration.run_log import logger
 
 _DEFAULT = Target(kind="recall", value=DEFAULT_RECALL)
+_MOST_REVIEWS = 10**8
 
 
 def choose_target(
@@ -79,6 +80,11 @@ def choose_prices(options: CostOptions, classes: Classes | None) -> Prices | Non
         raise UsageError(
             f"--cost-wrong ({wrong:g}) must be above --cost-review ({review:g}): otherwise no "
             "review ever pays. Are they swapped?"
+        )
+    if wrong > _MOST_REVIEWS * review:
+        raise UsageError(
+            f"--cost-wrong is over {_MOST_REVIEWS:,} times --cost-review. No validation set can "
+            "show that an answer is that safe: have people review everything."
         )
     return Prices(
         wrong=wrong,

@@ -11,6 +11,8 @@ const PLAIN_NAMES = {
   knn: "nearness (knn)",
   residual: "typicality (residual)",
   mahalanobis: "nearness (mahalanobis)",
+  second_vote: "second opinion agrees",
+  second_nearness: "familiar to the second opinion",
   known_outliers: "unlike the outliers",
   known_direction: "away from the outliers",
 };
