@@ -26,12 +26,13 @@ def explain(
         share = math.floor(100 * less_familiar_than)
         known = "any of the" if share == 100 else f"{share}% of the"
         return f"The image is more unusual than {known} known images."
-    if disputed:
-        return f"The model says “{best.label}”, but the second opinion does not back that."
     rivals = [top for top in top_k[:_MOST_NAMED] if top.probability >= _RIVAL * best.probability]
     if len(rivals) > 1:
         *others, last = (f"“{top.label}” ({top.probability:.0%})" for top in rivals)
-        return f"The model is torn between {', '.join(others)} and {last}."
+        also = f" The second opinion does not back “{best.label}” either." if disputed else ""
+        return f"The model is torn between {', '.join(others)} and {last}.{also}"
+    if disputed:
+        return f"The model says “{best.label}”, but the second opinion does not back that."
     leaning = f"The model favours “{best.label}” over “{top_k[1].label}”"
     if chance_right is None:
         return f"{leaning}, but not clearly enough."

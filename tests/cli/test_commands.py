@@ -165,3 +165,17 @@ def test_data_options_repeat(digits, digit_onnx, tmp_path):
     assert manifest["counts"]["outliers"] > 6
     sircplus("evaluate", out, *halves("--id", "test"), "--json", figures)
     assert json.loads(figures.read_text())["id_set"]["images"] == 297
+
+
+def test_a_warning_is_shown_once(digits, digit_onnx, tmp_path):
+    for folder in (digits / "val").iterdir():
+        (tmp_path / "val" / folder.name).mkdir(parents=True)
+        for path in sorted(folder.iterdir())[:3]:
+            (tmp_path / "val" / folder.name / path.name).symlink_to(path)
+    made = sircplus(
+        *("calibrate", "--model", digit_onnx, "--val", tmp_path / "val", "--mean", 1, "--std", 1),
+        *("--train", digits / "train", "--precision", "fp32", "--out", tmp_path / "bundle"),
+        *("--resize", "squash"),
+    )
+    assert (made.stdout + made.stderr).count("the threshold is rough") == 1
+    assert "the threshold is rough" in sircplus("inspect", tmp_path / "bundle").stdout

@@ -82,6 +82,7 @@ def test_any_scores_give_a_rising_probability(images):
         ("uncertain", (0.4, 0.3, 0.3), False, "“a” (40%), “b” (30%) and “c” (30%)."),
         ("uncertain", (0.97, 0.03), False, "not clearly enough: 8% of such answers are wrong."),
         ("uncertain", (0.97, 0.03), True, "second opinion does not back that."),
+        ("uncertain", (0.5, 0.5), True, "(50%). The second opinion does not back “a” either."),
         ("unfamiliar", (0.5, 0.5), True, "more unusual than 99% of the known images."),
         ("always_review", (0.5, 0.5), True, "Every answer of “a” goes to a person."),
     ],

@@ -3,7 +3,7 @@ import pytest
 
 from sircplus.bundle.manifest import Variant
 from sircplus.decision import Rule
-from sircplus.reasons import fit_usual, reasons
+from sircplus.reasons import disputed, fit_usual, reasons
 from sircplus.scores.recipe import Recipe, ScoreTable, Secondary
 
 GATE = {"mean": 0, "deviation": 1, "a": -1.25, "b": 2.5}
@@ -55,3 +55,9 @@ def test_most_rejections_of_known_images_are_uncertain():
 )
 def test_the_reason_names_the_cause(scores, reason):
     assert reasons_for(columns(*np.array(scores, float)[:, None])).tolist() == [reason]
+
+
+def test_a_dispute_is_told_from_the_models_own_doubt():
+    usual = fit_usual(RECIPE, known_images(0), threshold=0)
+    sure_and_torn = columns(np.array([7, 0.7]), np.zeros(2), np.array([-5, -1.0]))
+    assert disputed(RECIPE, usual, sure_and_torn).tolist() == [True, False]

@@ -192,3 +192,14 @@ def test_the_policy_is_strict_and_only_samples_are_served(demo, samples):
     ]
     for path in (f"/samples/{len(samples)}", "/samples/..%2Fval", "/page/..%2Fapp.py", "/page/x"):
         assert demo.client.get(path).json()["code"] == "not_found"
+
+
+def test_on_a_phone_a_report_says_where_it_is_cut(browser, bundle):
+    with browser.new_page(viewport={"width": 375, "height": 700}) as page:
+        page.goto((bundle / "report.html").as_uri())
+        hints = page.locator(".scroll").evaluate_all(
+            """(all) => all.filter((each) => each.scrollWidth > each.clientWidth)
+                .map((each) => getComputedStyle(each, "::before").display)"""
+        )
+        assert set(hints) == {"block"}
+        assert page.evaluate("document.documentElement.scrollWidth") == 375

@@ -123,9 +123,9 @@ def _figures(bundle: Bundle) -> Table:
 
 
 def _thresholds(point: OperatingPoint) -> str:
-    own = point.class_thresholds.values()
+    every = [point.threshold, *point.class_thresholds.values()]
     return f"{point.threshold:.4g}" + (
-        f"; by class, {min(own):.3g} to {max(own):.3g}" if own else ""
+        f"; by class, {min(every):.4g} to {max(every):.4g}" if point.class_thresholds else ""
     )
 
 

@@ -67,8 +67,8 @@ class Target(_Record):
     def __str__(self) -> str:
         if prices := self.prices:
             return (
-                f"the least cost, where a wrong answer costs {prices.wrong:g} and a review "
-                f"{prices.review:g}"
+                f"the least cost, where a wrong answer costs {prices.wrong:,.12g} and a review "
+                f"{prices.review:,.12g}"
             )
         share = f"{100 * self.value:g}%"
         return {
