@@ -38,6 +38,7 @@ services:
       HOST_BUNDLE: ${SIRCPLUS_BUNDLE:-}
       # These are passed on from the shell or .env, where they are set.
       SIRCPLUS_API_KEYS:
+      SIRCPLUS_CORS_ORIGINS:
       SIRCPLUS_DEVICE:
       SIRCPLUS_LOG_LEVEL:
       SIRCPLUS_MAX_BATCH_IMAGES:
@@ -52,8 +53,10 @@ services:
       SIRCPLUS_REQUEST_TIMEOUT:
       SIRCPLUS_REVIEW_ACCEPTED:
       SIRCPLUS_REVIEW_FOLDER:
+      SIRCPLUS_REVIEW_KEYS:
       SIRCPLUS_REVIEW_MAX_MB:
       SIRCPLUS_REVIEW_REJECTED:
+      SIRCPLUS_ROOT_PATH:
       SIRCPLUS_THREADS:
       SIRCPLUS_WORKERS:
     volumes:

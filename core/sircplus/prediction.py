@@ -48,6 +48,9 @@ class Prediction(BaseModel):
     )
     bundle_id: str
     request_id: str | None = None
+    prediction_id: str | None = Field(
+        None, description="Made by the service for each image. Send it back with the true label."
+    )
 
     @property
     def accepted(self) -> bool:

@@ -131,6 +131,46 @@ def add_causes(board: dashboard.Dashboard) -> None:
     )
 
 
+def add_labels(board: dashboard.Dashboard) -> None:
+    """Replicas that share a review folder agree. Of those that do not, the worst is shown."""
+
+    def figure(name: str) -> str:
+        return f'max(sircplus_accepted_error{{figure="{name}"}})'
+
+    accepted = rate('decisions_total{decision="accept"}')
+    board.with_row(dashboard.Row("Are accepted answers right?"))
+    error = lines(
+        "Error among accepted answers",
+        "From reviewers' labels, over all of the served bundle's answers, with a 95% interval. "
+        "What chance_right expects needs no labels, and is blind to new classes.",
+        _SHARE,
+        {
+            "by the labels": figure("value"),
+            "low": figure("low"),
+            "high": figure("high"),
+            "expected, at most": figure("promised"),
+            "by chance_right": f"({rate('expected_errors_total')} > 0) / {accepted}",
+        },
+    )
+    board.with_panel(with_band(error, "low", "high"))
+    board.with_panel(
+        lines(
+            "Labels waiting",
+            "Stored images that no reviewer has labelled. Label them at /review.",
+            "short",
+            {"{{decision}}": "max by (decision) (sircplus_labels_waiting)"},
+        )
+    )
+    board.with_panel(
+        lines(
+            "Answers that no label speaks for",
+            "The error leaves these out: the folder was full, or they came after the labelling.",
+            _SHARE,
+            {"of accepted answers": figure("unseen")},
+        )
+    )
+
+
 def add_classes(board: dashboard.Dashboard) -> None:
     shares = per_answer("predictions_total", "label")
     board.with_row(dashboard.Row("Predictions"))
@@ -222,9 +262,12 @@ def add_service(board: dashboard.Dashboard) -> None:
         ),
         lines(
             "Review folder",
-            "What became of the images that were sampled. All zero while it is off.",
+            "What became of the images that were sampled, and of the labels that callers sent.",
             "cps",
-            {"{{result}}": rate("review_images_total", "result")},
+            {
+                "{{result}}": rate("review_images_total", "result"),
+                "feedback, {{result}}": rate("feedback_total", "result"),
+            },
         ),
     )
     for panel in panels:
@@ -250,7 +293,7 @@ def render() -> str:
         )
         .with_variable(window)
     )
-    for add in (add_causes, add_classes, add_service):
+    for add in (add_causes, add_labels, add_classes, add_service):
         add(board)
     built = board.build()
     for number, panel in enumerate(built.panels or [], start=1):

@@ -109,6 +109,65 @@ groups:
           summary: "{{ $value | humanizePercentage }} of images are rejected as unfamiliar, far more than the bundle expects."
           runbook: docs/monitoring.md#sircplusunfamiliarrising
 
+  - name: sircplus-classes
+    rules:
+      - record: sircplus:predictions:increase1h
+        expr: sum by (job, label) (increase(sircplus_predictions_total[1h]))
+      - record: sircplus:predictions:answers1h
+        expr: sum by (job) (sircplus:predictions:increase1h) >= 200
+      - record: sircplus:predictions:share1h
+        expr: sircplus:predictions:increase1h / on (job) group_left sircplus:predictions:answers1h
+
+      # On the arcsine scale a share's standard error is 1/sqrt(n), whatever the share, even 0.
+      # Both the traffic and the validation images are samples. "Far" is four standard errors, and
+      # 0.25, which takes a share of 1% to 5%, or of 10% to 19%. A share is compared with all that
+      # the bundles of the last hour expected, so that a release does not do it.
+      - record: sircplus:predictions:margin
+        expr: |
+          clamp_min(4 * sqrt(
+            1 / sircplus:predictions:answers1h + 1 / min by (job) (min_over_time(sircplus_validation_images[1h]))
+          ), 0.25)
+      - alert: SircplusClassMixChanged
+        expr: |
+          sircplus:predictions:share1h and (
+              2 * (asin(sqrt(sircplus:predictions:share1h))
+                - asin(sqrt(max by (job, label) (max_over_time(sircplus_expected_class_share[1h])))))
+              > on (job) group_left sircplus:predictions:margin
+            or
+              2 * (asin(sqrt(min by (job, label) (min_over_time(sircplus_expected_class_share[1h]))))
+                - asin(sqrt(sircplus:predictions:share1h)))
+              > on (job) group_left sircplus:predictions:margin
+          )
+        for: 10m
+        keep_firing_for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.label }} is {{ $value | humanizePercentage }} of the last hour's answers, far from its share at calibration."
+          runbook: docs/monitoring.md#sircplusclassmixchanged
+
+  - name: sircplus-labels
+    rules:
+      # The floor is a confidence sequence: unlike `low`, it stays valid though checked continually.
+      - alert: SircplusPromiseBroken
+        expr: |
+          max by (job) (
+            sircplus_accepted_error{figure="floor"} > ignoring (figure) sircplus_accepted_error{figure="promised"}
+          )
+        keep_firing_for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The labels show that at least {{ $value | humanizePercentage }} of accepted answers are wrong, more than the bundle allows."
+          runbook: docs/monitoring.md#sircpluspromisebroken
+
+      - alert: SircplusReviewFolderFull
+        expr: |
+          (sum by (job) (increase(sircplus_review_images_total{result!="stored"}[1h])) >= 5)
+          / sum by (job) (increase(sircplus_review_images_total[1h])) > 0.1
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of sampled images are not stored, so the audit cannot see their traffic."
+          runbook: docs/monitoring.md#sircplusreviewfolderfull
+
   - name: sircplus-service
     rules:
       # Failures count for images too: a batch's status is 200 even if all of its images fail.
@@ -119,7 +178,7 @@ groups:
 
       - alert: SircplusErrors
         expr: |
-          (sum by (job) (increase(sircplus_errors_total{code=~"internal_error|inference_failed|non_finite_output|engine_down"}[10m])) >= 5)
+          (sum by (job) (increase(sircplus_errors_total{code=~"internal_error|inference_failed|non_finite_output|engine_down|review_folder_failed"}[10m])) >= 5)
           / (sircplus:attempts:increase10m >= 20) > 0.01
         for: 1m
         labels: {severity: critical}
@@ -177,6 +236,14 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} should use a GPU, and runs on the CPU."
           runbook: docs/monitoring.md#sircplusgpumissing
+
+      - alert: SircplusDecodersStuck
+        expr: max by (job, instance) (sircplus_decoders_stuck) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has {{ $value }} threads stuck on an image."
+          runbook: docs/monitoring.md#sircplusdecodersstuck
 
       - alert: SircplusReloadFailed
         expr: max by (job, instance) (last_over_time(sircplus_reload_failed[2m])) == 1

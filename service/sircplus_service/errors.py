@@ -55,6 +55,11 @@ class EngineDownError(SircplusError):
     status = 503
 
 
+class ReviewFolderError(SircplusError):
+    code = "review_folder_failed"
+    status = 503
+
+
 def error_codes() -> list[str]:
     """Every code that an answer can carry."""
     kinds, codes = [SircplusError], set()

@@ -15,7 +15,7 @@ from sircplus_service.inference.health import Health
 from sircplus_service.inference.predictor import Predictor
 from sircplus_service.inference.served_bundle import ServedBundle
 from sircplus_service.observability.metrics import Metrics
-from sircplus_service.observability.review import ReviewFolder
+from sircplus_service.review.loop import ReviewLoop
 from sircplus_service.settings import MEGABYTE, Settings
 
 logger = logging.getLogger(__name__)
@@ -34,15 +34,18 @@ class Service:
         logger.info("Memory limits", extra={name: n // MEGABYTE for name, n in limits.items()})
         self.review = None
         if folder := settings.review_folder:
-            self.review = ReviewFolder(folder, settings, shares.review_backlog, self.metrics)
+            backlog = shares.review_backlog
+            self.review = ReviewLoop(folder, settings, backlog, self.bundle, self.metrics)
         self.bodies = Bodies(settings.max_body_mb, shares.uploads)
         self.predictor = Predictor(settings, self.bundle, shares.decodes, self.metrics)
         self.health = Health(settings, self.predictor, self.bundle, self.metrics)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """Watches the bundle and the engine meanwhile, and stops the threads afterwards."""
+        """Watches the bundle, the engine and the labels, and stops the threads afterwards."""
         tasks = [asyncio.create_task(part.watch()) for part in (self.bundle, self.health)]
+        if self.review:
+            self.review.desk.start()
         try:
             yield
         finally:
@@ -50,7 +53,8 @@ class Service:
                 task.cancel()
             self.predictor.close()
             if self.review:
-                self.review.close()
+                self.review.desk.stop()
+                self.review.sampler.close()
 
 
 def service_of(request: Request) -> Service:

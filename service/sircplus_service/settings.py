@@ -1,10 +1,12 @@
 """The service's settings. Each is an option of `sircplus serve` and a `SIRCPLUS_*` variable."""
 
+import re
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import DirectoryPath, Field, SecretStr, field_validator
+from pydantic import AnyUrl, DirectoryPath, Field, SecretStr, field_validator, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from sircplus.backends.choice import DeviceChoice, default_workers
@@ -17,6 +19,14 @@ MEGABYTE = 1 << 20
 
 def _option(default: object, metavar: str, meaning: str, **bounds: Any) -> Any:
     return Field(default, title=metavar, description=meaning, **bounds)
+
+
+def _as_browsers_send_it(origin: str) -> str:
+    if origin == "*":
+        return origin
+    if not re.fullmatch(r"(?i)[a-z][a-z0-9+.-]*://[^/*?#@]+/?", origin):
+        raise ValueError("an origin is a scheme and a host, such as https://app.example.com")
+    return str(AnyUrl(origin)).rstrip("/")  # in lower case, and without a default port
 
 
 class Settings(BaseSettings):
@@ -43,6 +53,10 @@ class Settings(BaseSettings):
     )
     api_keys: Annotated[tuple[SecretStr, ...], NoDecode] = _option(
         (), "KEYS", "Keys to require, separated by commas. Prefer the variable."
+    )
+    root_path: str = _option("", "PATH", "The prefix under which a proxy offers the service.")
+    cors_origins: Annotated[tuple[str, ...], NoDecode] = _option(
+        (), "ORIGINS", "Sites whose pages may call the API, separated by commas; * for any."
     )
     log_level: Literal["debug", "info", "warning", "error"] = _option(
         "info", "LEVEL", "debug, info (a line a request), warning or error."
@@ -77,8 +91,27 @@ class Settings(BaseSettings):
     review_max_mb: float = _option(1024, "MB", "Its size.", gt=0)
     review_rejected: float = _option(0.25, "SHARE", "Of the rejected images.", ge=0, le=1)
     review_accepted: float = _option(0.02, "SHARE", "Of the accepted images.", ge=0, le=1)
+    review_keys: Annotated[tuple[SecretStr, ...], NoDecode] = _option(
+        (), "KEYS", "Keys for labelling at /review, which is off without them. Prefer the variable."
+    )
 
-    @field_validator("api_keys", mode="before")
+    @field_validator("root_path")
+    @classmethod
+    def _check_prefix(cls, value: str) -> str:
+        if not re.fullmatch(r"[\w.~%@:/-]*", value, re.ASCII) or "//" in value:
+            raise ValueError("give only the path, such as /classifier")
+        prefix = f"/{value.strip('/')}".rstrip("/")
+        if prefix in ("/v1", "/v2", "/review", "/page", "/samples"):
+            raise ValueError("the service's own paths begin with that; choose another prefix")
+        return prefix
+
+    @field_validator("cors_origins", mode="before")
+    @classmethod
+    def _split_origins(cls, value: str | Sequence[str]) -> list[str]:
+        origins = value.replace(",", " ").split() if isinstance(value, str) else value
+        return list(map(_as_browsers_send_it, origins))
+
+    @field_validator("api_keys", "review_keys", mode="before")
     @classmethod
     def _split_keys(cls, value: object) -> object:
         if not isinstance(value, str):
@@ -86,6 +119,14 @@ class Settings(BaseSettings):
         if not (keys := value.replace(",", " ").split()):
             raise ValueError("it holds no key; unset it to serve without keys")
         return keys
+
+    @model_validator(mode="after")
+    def _check_review_keys(self) -> Self:
+        if self.review_keys and not self.review_folder:
+            raise ValueError("review-keys needs a review-folder")
+        if set(self.review_keys) & set(self.api_keys):
+            raise ValueError("a review key is an API key too, whose callers could read the images")
+        return self
 
     @cached_property
     def worker_count(self) -> int:

@@ -1,5 +1,6 @@
 """The audit's intervals and the alert's bound, on streams whose true error is known."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -95,7 +96,7 @@ def test_the_labels_that_it_asks_for_settle_the_promise():
     assert sample(100).labels_to_settle(is_wrong, 0.5) == 0
 
 
-def alerts(seed, error, promise=0.05, labels=300):
+def alerts(seed, error, promise=0.05, labels=500):
     """Whether it ever fires. Only a mistake can raise the floor, so it is checked after each."""
     random = np.random.default_rng(seed)
     wrong, shares = random.random(labels) < error, random.choice([0.02, 0.04], 3)
@@ -107,9 +108,11 @@ def alerts(seed, error, promise=0.05, labels=300):
 
 
 def test_the_alert_is_seldom_false_and_seldom_misses():
-    """benchmarks/review_loop.py watches more streams, for longer."""
-    assert np.mean([alerts(seed, 0.05) for seed in range(60)]) <= 0.05
-    assert np.mean([alerts(seed, 0.2) for seed in range(20)]) >= 0.95
+    streams = int(os.environ.get("SIRCPLUS_TEST_STREAMS", 60))
+    false, true = (np.mean([alerts(n, error) for n in range(streams)]) for error in (0.05, 0.15))
+    print(f"fired in {false:.1%} of streams at the promise, and {true:.1%} at three times that")
+    assert false <= 0.05
+    assert true >= 0.9
 
 
 def test_a_long_good_past_does_not_hide_a_bad_day():

@@ -1,6 +1,7 @@
 """Each case names every alert that fires in it, so it shows that the others stay quiet."""
 
 import re
+from functools import partial
 
 import numpy as np
 import pytest
@@ -92,7 +93,42 @@ def among_pods(series, name="sircplus"):
     }
 
 
+def classes(cats, expected=0.1, answers=100, validation=1000):
+    """A replica that predicts this share of cats."""
+    series = {series_name("sircplus_validation_images"): [validation] * (MINUTES + 1)}
+    cats, expected = np.broadcast_to(cats, MINUTES), np.broadcast_to(expected, MINUTES)
+    for label, seen, usual in (("cat", cats, expected), ("(other)", 1 - cats, 1 - expected)):
+        name = partial(series_name, label=label)
+        series[name("sircplus_predictions_total")] = [0, *np.cumsum(answers * seen).tolist()]
+        series[name("sircplus_expected_class_share")] = [float(usual[0]), *usual.tolist()]
+    return replica() | series
+
+
+def labelled(**figures):
+    return replica() | {
+        series_name("sircplus_accepted_error", figure=name): [value] * (MINUTES + 1)
+        for name, value in figures.items()
+    }
+
+
+def sampled(**per_minute):
+    return replica() | {
+        series_name("sircplus_review_images_total", result=name): [
+            count * minute for minute in range(MINUTES + 1)
+        ]
+        for name, count in per_minute.items()
+    }
+
+
 FIRING = {
+    "SircplusClassMixChanged": {
+        "a class doubles": classes(0.21),
+        "one vanishes": classes(0),
+        "one that was never predicted": classes(0.05, expected=0),
+    },
+    "SircplusPromiseBroken": {"beyond doubt": labelled(floor=0.06, low=0.1, promised=0.05)},
+    "SircplusReviewFolderFull": {"full": sampled(stored=0, full=1)},
+    "SircplusDecodersStuck": {"one thread": replica(decoders_stuck=change(0, 1))},
     "SircplusRejectionHigh": {
         "rejection doubles": replica(rejected=change(0.1, 0.2)),
         "on replicas that each see too little": {
@@ -133,6 +169,18 @@ FIRING = {
 }
 
 QUIET = {
+    "SircplusClassMixChanged": {
+        "a trifle under heavy traffic": classes(0.15, answers=100_000),
+        "few validation images": classes(0.21, validation=100),
+        "too few answers": classes(0.9, answers=5),
+        "a new bundle expects it": classes(change(0.1, 0.6, 3), expected=change(0.1, 0.6, 3)),
+    },
+    "SircplusPromiseBroken": {
+        "only a single look's interval": labelled(floor=0.04, low=0.06, promised=0.05),
+        "no promise": labelled(floor=0.5, promised="NaN"),
+    },
+    "SircplusReviewFolderFull": {"a burst": sampled(stored=100, behind=1)},
+    "SircplusDecodersStuck": {"it ends": replica(decoders_stuck=np.arange(MINUTES) == 10)},
     "SircplusRejectionHigh": {
         "as expected": replica(),
         "too few answers": replica(answers=4, rejected=0.9),

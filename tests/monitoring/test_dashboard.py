@@ -16,6 +16,7 @@ from monitoring.grafana.dashboard import JSON_FILE, render
 from tests.deploy.programs import ROOT, program
 from tests.monitoring.promtool import complaint, series_name
 from tests.support.processes import Server, wait_until
+from tests.support.reviews import write_label
 
 BOARD = json.loads(JSON_FILE.read_text())
 (WINDOW,) = (v["current"]["value"] for v in BOARD["templating"]["list"] if v["name"] == "window")
@@ -69,13 +70,13 @@ def firing(client):
 
 @pytest.fixture(scope="module")
 def watched(bundle, digits, tmp_path_factory):
-    """Prometheus, after the demo's traffic to both replicas and a failed reload on one."""
+    """Prometheus, after the demo's traffic to both replicas, bad labels and a bad reload."""
     program("prometheus")
     folder = tmp_path_factory.mktemp("monitoring")
     copy = shutil.copytree(bundle, folder / "bundle")
-    keys = {"SIRCPLUS_API_KEYS": KEY}
+    keys, review = {"SIRCPLUS_API_KEYS": KEY}, folder / "review"
     with (
-        Server(copy, "--review-folder", folder / "review", env=keys) as single,
+        Server(copy, "--review-folder", review, "--review-accepted", 0.5, env=keys) as single,
         Server(bundle, "--workers", 2, env=keys) as double,
         prometheus(folder / "prometheus", [single, double]) as client,
     ):
@@ -91,6 +92,9 @@ def watched(bundle, digits, tmp_path_factory):
             ]
             pace = ["--rate=1000", f"--phase-length={REQUESTS // 4}", f"--requests={REQUESTS}"]
             subprocess.run([*traffic, *pace], check=True, env=keys)
+        for path in review.glob("accepted/*.json"):
+            write_label(review, path.stem, None)
+        wait_until(lambda: "SircplusPromiseBroken" in firing(client))
         attempts = "sum(sircplus_decisions_total) + sum(sircplus_errors_total)"
         wait_until(lambda: values(client, attempts) == [2 * REQUESTS])
         wait_until(lambda: "SircplusReloadFailed" in firing(client))

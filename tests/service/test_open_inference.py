@@ -56,7 +56,8 @@ def test_it_agrees_with_v1(client, server, samples, binary_in, binary_out):
         answer |= answer["prediction"]
         answer |= {"accepted": answer["decision"] == "accept"}
         answer |= {name: answer[name] or "" for name in ("reason", "explanation")}
-    for name in names:
+    assert len(set(result.as_numpy("prediction_id"))) == len(samples)
+    for name in set(names) - {"prediction_id"}:
         expected = pytest.approx([answer[name] for answer in answers], abs=5e-3)
         assert texts(result.as_numpy(name).tolist()) == expected, name
 

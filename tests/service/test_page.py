@@ -3,55 +3,23 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from PIL import Image
+from playwright.sync_api import expect
 
+from tests.service.helpers import encoded
 from tests.support.processes import Server
 
 KEY = "schlüssel"
 MARKUP = "<b>x</b>"
-
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    found = filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome")))
-    if not (program := next(found, None)):
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("chromium is not on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
 
 
 @pytest.fixture(scope="module")
 def demo(bundle, digits):
     with Server(bundle, "--samples", digits / "samples") as server:
         yield server
-
-
-@pytest.fixture
-def visit(browser):
-    """Opens a page. It may raise no error, break no policy and ask nothing of another origin."""
-    context, faults = browser.new_context(), []
-
-    def open_page(server, path="/"):
-        def refuse(route):
-            faults.append(route.request.url)
-            route.abort()
-
-        page = context.new_page()
-        page.route(lambda url: not url.startswith(f"{server.url}/"), refuse)
-        page.on("pageerror", faults.append)
-        page.on("console", lambda m: re.search("Policy|Trusted", m.text) and faults.append(m.text))
-        page.goto(server.url + path)
-        return page
-
-    yield open_page
-    context.close()
-    assert not faults
 
 
 def upload(name, content):
@@ -178,8 +146,30 @@ def test_an_api_key_and_a_class_named_in_markup(
     expect(page.locator(".card").first).to_contain_text("cannot be reached")
 
 
-def test_the_api_docs_load_nothing_from_elsewhere(visit, demo):
-    expect(visit(demo, "/docs").get_by_text("/predict/batch")).to_be_visible()
+def test_previews_of_formats_that_a_browser_cannot_show(visit, demo, accepted):
+    page = visit(demo)
+    files = [upload(kind, encoded(Image.open(accepted), kind)) for kind in ("TIFF", "HEIF")]
+    page.set_input_files("#files", files)
+    expect(page.locator(".picture img")).to_have_count(2)
+    expect(page.locator(".picture img").last).to_have_js_property("naturalWidth", 32)
+
+
+def test_a_samples_command_is_copied_and_runs_anywhere(visit, demo, accepted, tmp_path):
+    page = visit(demo, permissions=["clipboard-read"])
+    page.get_by_title(accepted.name).click()
+    assert run_shown_command(page.locator(".card"), tmp_path)["decision"] == "accept"
+    page.get_by_role("button", name="Copy").click()
+    assert page.evaluate("navigator.clipboard.readText()") == page.locator(".curl").inner_text()
+
+
+def test_the_api_docs_need_no_other_host_and_their_example_works(visit, demo):
+    page = visit(demo, "/docs")
+    page.locator('[data-path="/v1/predict"]').click()
+    page.get_by_text("Try it out").click()
+    expect(page.locator("input[type=file]")).to_be_visible()
+    page.get_by_label("Request content type").select_option("application/json")
+    expect(page.locator("textarea")).to_have_value(re.compile('"image"'))
+    assert demo.predict(page.locator("textarea").input_value().encode()).status_code == 200
 
 
 def test_the_policy_is_strict_and_only_samples_are_served(demo, samples):

@@ -180,3 +180,38 @@ def test_parts_without_a_file_name_keep_their_place_in_a_batch(server, image, re
 def test_base64_lines_pasted_into_json_unescaped(server, image, line_break):
     body = b'{"image": "%s"}' % base64.encodebytes(image).replace(b"\n", line_break)
     assert server.predict(body).json()["confidence"] == server.predict(image).json()["confidence"]
+
+
+PNG = noise(8)
+TEXT = as_base64(PNG)
+AS_JSON = {"Content-Type": "application/json"}
+
+
+@pytest.mark.parametrize(
+    ("request_options", "naming"),
+    [
+        ({"content": TEXT}, "base64 with no JSON"),
+        ({"json": f"data:image/png;base64,{TEXT}"}, "base64 with no JSON"),
+        ({"data": {"image": TEXT}}, "URL-encoded form"),
+        ({"json": json.dumps({"image": TEXT})}, "encoded twice"),
+        ({"files": {"image": (None, PNG)}}, "has no file name"),
+        ({"files": {"file": (None, TEXT)}}, "holds base64"),
+        ({"files": {"file": PNG}, "headers": AS_JSON}, "its Content-Type"),
+        ({"json": {"instances": [{"b64": TEXT}]}}, "KServe's v1"),
+        ({"json": {"images": [TEXT]}}, "/v1/predict/batch"),
+        ({"json": {"image": str(TEXT.encode())}}, ".decode()"),
+        ({"json": {"image": "photos/cat.jpg"}}, "a file's name"),
+        ({"content": str(PNG)}, "not str()"),
+        ({"content": "https://example.com/cat.jpg"}, "fetches none"),
+        ({"content": b"%PDF-1.7"}, "not a JPEG"),
+    ],
+)
+def test_each_mistake_is_named_and_only_curls_mention_curl(server, request_options, naming):
+    error = server.client.post("/v1/predict", **request_options).json()["error"]
+    assert naming in error
+    assert "curl" not in error
+
+
+def test_curls_mistakes(server, accepted):
+    assert "--data-binary @FILE" in curl(server, "--data-binary", str(accepted))["error"]
+    assert "curl -d" in curl(server, "-d", f"@{accepted}")["error"]

@@ -36,7 +36,8 @@ def table(heading):
 def test_the_curl_examples(run):
     outputs = [run(run_shell, example) for example in code_blocks(PAGE, "sh")]
     decisions = [re.findall(r'"decision":"(\w+)"', output) for output in outputs]
-    assert decisions == [["accept"] * 3, ["accept", "reject"], ["accept"]]
+    assert decisions == [["accept"] * 3, ["accept", "reject"], [], ["accept"]]
+    assert json.loads(outputs[2])["label"] is None
 
 
 def test_the_python_examples(run, accepted):

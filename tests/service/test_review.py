@@ -6,9 +6,12 @@ import os
 import shutil
 from pathlib import Path
 
+from sircplus.bundle.reading import read_manifest
+from sircplus.review.layout import new_prediction_id
+from sircplus_calibration import audit
 from sircplus_calibration.data.datasets import read_dataset, read_named_sets
 from sircplus_service.observability.metrics import Metrics
-from sircplus_service.observability.review import ReviewFolder
+from sircplus_service.review.sampling import Sampler
 from sircplus_service.settings import Settings
 from tests.service.helpers import noise
 from tests.support.processes import Server, wait_until
@@ -46,7 +49,11 @@ def test_images_are_kept_with_their_answers_as_a_data_set(bundle, tmp_path, answ
     for name, paths in sets.items():
         for path in paths:
             answer = json.loads(path.with_suffix(".json").read_text())
-            assert (path.suffix, answer) == (".png", sent[path.read_bytes()])
+            assert answer.pop("kept_probability") == 1
+            assert (path.name, answer) == (
+                f"{answer['prediction_id']}.png",
+                sent[path.read_bytes()],
+            )
             assert name == f"{answer['decision']}ed"
     assert read_named_sets(review / "rejected") == {"rejected": sets["rejected"]}
 
@@ -62,22 +69,21 @@ def test_a_full_disk_leaves_no_partial_file_and_stops_no_start(
     def full(*_):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    def half_written(path, content):
-        with path.open("wb") as file:
-            file.write(content if path.suffix == ".json" else content[:10])
-        if path.suffix != ".json":
-            full()
+    def no_record(draft, path):
+        return full() if path.suffix == ".json" else draft.rename(path)
 
     def store():
         metrics = Metrics()
-        review = ReviewFolder(tmp_path, Settings(bundle=bundle, review_rejected=1), 10**6, metrics)
-        review.offer(rejected.read_bytes(), answers[rejected])
+        review = Sampler(tmp_path, Settings(bundle=bundle, review_rejected=1), 10**6, metrics)
+        review.serving(read_manifest(bundle))
+        answer = answers[rejected].model_copy(update={"prediction_id": new_prediction_id()})
+        review.offer(rejected.read_bytes(), answer)
         review.close()
         return metrics.render().decode()
 
     assert '{result="stored"} 1' in store()
     kept = sorted((tmp_path / "rejected").iterdir())
-    for owner, name, fault in ((Path, "write_bytes", half_written), (os, "open", full)):
+    for owner, name, fault in ((Path, "replace", no_record), (os, "open", full)):
         with monkeypatch.context() as patch:
             patch.setattr(owner, name, fault)
             assert '{result="failed"} 1' in store()
@@ -102,6 +108,8 @@ def test_the_cap_holds_and_a_broken_folder_fails_no_request(bundle, tmp_path, ac
         assert cap - 3000 < sum(path.stat().st_size for path in files_in(tmp_path)) <= cap
         assert server.metric("sircplus_review_images_total", result="full") > 0
         assert not (tmp_path / "accepted").exists()
+        dropped = 20 + server.metric("sircplus_review_images_total", result="full")
+        wait_until(lambda: f"missed about {dropped:.0f} " in "".join(audit(tmp_path).warnings))
 
         shutil.rmtree(tmp_path / "rejected")
         (tmp_path / "rejected").touch()

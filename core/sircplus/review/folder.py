@@ -197,7 +197,7 @@ class ReviewReader:
                 return parse(file.read())
         except FileNotFoundError:  # undone or moved since it was listed
             return None
-        except ValidationError:
+        except (ValidationError, IsADirectoryError):
             self._damaged.append(Path(path))
             return None
 

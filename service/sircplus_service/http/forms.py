@@ -9,10 +9,11 @@ from python_multipart.multipart import parse_options_header
 
 from sircplus.errors import UsageError
 from sircplus.images.decoding import format_of
+from sircplus.images.files import has_image_suffix
+from sircplus_service.http.obstacles import is_base64_image
 from sircplus_service.http.slices import slices
 from sircplus_service.inference.order import Upload
 
-_FORGOT_THE_AT = "With curl, write -F file=@photo.jpg, with the @."
 _MAX_OTHER_FIELDS = 1000
 _DECODERS = {b"base64": Base64Decoder, b"quoted-printable": QuotedPrintableDecoder}
 
@@ -23,7 +24,7 @@ def form_images(content_type: str, body: bytes, limit: int) -> list[Upload]:
     callbacks: Any = {name: getattr(form, name) for name in vars(_Form) if name.startswith("on_")}
     try:
         if not (boundary := parse_options_header(content_type)[1].get(b"boundary")):
-            raise ValueError("its Content-Type names no boundary")
+            raise ValueError("its Content-Type has no boundary. Let your client set that header.")
         parser = MultipartParser(boundary, callbacks)
         for piece in slices(body):
             parser.write(piece)
@@ -34,8 +35,19 @@ def form_images(content_type: str, body: bytes, limit: int) -> list[Upload]:
     if not form.has_ended:
         raise UsageError("The multipart form is incomplete: it has no closing boundary.")
     if not form.images:
-        raise UsageError(f"The form holds no file. {_FORGOT_THE_AT}")
+        raise UsageError(f"The form holds no file. {form.advice}")
     return form.images
+
+
+def _advice(field: bytes) -> str | None:
+    """For a part without a file name that was meant as the image."""
+    if format_of(field):
+        return "A part holds an image, but has no file name. Give it one, or name the part `file`."
+    if is_base64_image(field):
+        return 'A field holds base64. Send the file itself, or JSON: {"image": "BASE64"}.'
+    if has_image_suffix(field[-16:].decode(errors="replace")):
+        return "A field holds a file's name. With curl, write -F file=@photo.jpg, with the @."
+    return None
 
 
 class _Form:
@@ -44,6 +56,7 @@ class _Form:
     def __init__(self) -> None:
         self.images: list[Upload] = []
         self.has_ended = False
+        self.advice = "Send the image as a part that has a file name, or is named `file`."
         self._other_fields = 0
 
     def on_part_begin(self) -> None:
@@ -77,9 +90,13 @@ class _Form:
             self.images.append(content)
         elif options.get(b"name") == b"file":
             # Some clients send bytes without a file name. Skipping one would shift the results.
-            mistake = UsageError(f"The form's `file` is not an image file. {_FORGOT_THE_AT}")
-            self.images.append(content if format_of(content) else mistake)
+            if format_of(content):
+                self.images.append(content)
+            else:
+                mistake = f"The form's `file` is not an image file. {_advice(content) or ''}"
+                self.images.append(UsageError(mistake.strip()))
         else:
+            self.advice = _advice(content) or self.advice
             self._other_fields += 1
             if self._other_fields > _MAX_OTHER_FIELDS:
                 raise ValueError(f"it has over {_MAX_OTHER_FIELDS:,} fields")

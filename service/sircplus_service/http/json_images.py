@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from sircplus.errors import ImageError, UsageError, describe
+from sircplus.images.files import has_image_suffix
 from sircplus_service.http.slices import slices
 from sircplus_service.inference.order import Upload
 
@@ -78,6 +79,10 @@ def _from_base64(text: memoryview) -> Upload:
     start = bytes(text[:LONGEST_TEXT]).lower()
     if start.startswith((b"http:", b"https:")):
         return ImageError("The service does not fetch URLs. Send the image itself, in base64.")
+    if start.startswith(b"b'"):
+        return ImageError("The base64 is inside b'...'. In Python, use .decode(), not str().")
+    if len(text) < LONGEST_TEXT and has_image_suffix(start.decode(errors="replace")):
+        return ImageError("That is a file's name. Send the file's content, in base64.")
     first = start.find(b",") + 1 if b"data:" in start[:32] else 0
     file, digits = io.BytesIO(), b""
     try:

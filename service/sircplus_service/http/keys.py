@@ -14,8 +14,9 @@ from sircplus_service.errors import UnauthorizedError
 class ApiKeys(HTTPBearer):
     """A dependency that takes `Authorization: Bearer KEY` or `X-API-Key: KEY`."""
 
-    def __init__(self, keys: Sequence[SecretStr]) -> None:
+    def __init__(self, keys: Sequence[SecretStr], kind: str = "API key") -> None:
         super().__init__(scheme_name="apiKey", auto_error=False)
+        self._kind = kind
         # Hashes all have one length, so that the comparison gives away none.
         self._hashes = [hashlib.sha256(key.get_secret_value().encode()).digest() for key in keys]
 
@@ -25,5 +26,5 @@ class ApiKeys(HTTPBearer):
         hashed = hashlib.sha256(given.encode("latin-1")).digest()
         if not sum(hmac.compare_digest(hashed, known) for known in self._hashes):
             raise UnauthorizedError(
-                "The API key is missing or wrong. Send it as `Authorization: Bearer KEY`."
+                f"The {self._kind} is missing or wrong. Send it as `Authorization: Bearer KEY`."
             )

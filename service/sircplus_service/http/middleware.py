@@ -32,6 +32,8 @@ class RequestMiddleware:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
+        if (root := scope.get("root_path")) and not f"{scope['path']}/".startswith(f"{root}/"):
+            scope["path"] = root + scope["path"]  # a proxy took it off, and ASGI wants it there
         request, started, status = Request(scope), time.perf_counter(), None
         given = request.headers.get("x-request-id", "")
         request_id = given if _SAFE_REQUEST_ID.fullmatch(given) else secrets.token_hex(8)

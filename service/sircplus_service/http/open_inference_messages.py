@@ -42,6 +42,7 @@ OUTPUTS = {
     # A tensor has no null, and JSON no NaN.
     "chance_right": Output("FP64", lambda a: -1.0 if a.chance_right is None else a.chance_right),
     "explanation": Output("BYTES", lambda answer: answer.explanation or ""),
+    "prediction_id": Output("BYTES", lambda answer: answer.prediction_id),
 }
 
 

@@ -15,6 +15,7 @@ from sircplus.errors import ImageTooLargeError, SircplusError
 from sircplus_service.inference.batcher import DecodedImage
 from sircplus_service.inference.fair_queue import FairQueue
 from sircplus_service.inference.order import Order
+from sircplus_service.inference.previews import encoded
 from sircplus_service.memory import release_freed_memory
 from sircplus_service.observability.metrics import Metrics
 from sircplus_service.settings import MEGABYTE
@@ -126,14 +127,17 @@ class Decoders:
         started = pool.busy_since[threading.get_ident()] = time.perf_counter()
         reserve = partial(self._reserve, pool, order, place, len(file))
         try:
-            pixels = order.classifier.decode(file, max_pixels=self._max_pixels, reserve=reserve)
+            pixels = order.decode(file, max_pixels=self._max_pixels, reserve=reserve)
         except _PutAsideError:
             pass
         except SircplusError as error:
             order.deliver(place, type(error)(str(error)))  # its traceback would hold the picture
         else:
-            self._metrics.time("decode", time.perf_counter() - started)
-            self._decoded(DecodedImage(order, place, pixels, time.perf_counter()))
+            if order.thumbnail:
+                order.deliver(place, encoded(pixels[0]))
+            else:
+                self._metrics.time("decode", time.perf_counter() - started)
+                self._decoded(DecodedImage(order, place, pixels, time.perf_counter()))
         del pool.busy_since[threading.get_ident()]
         return True
 

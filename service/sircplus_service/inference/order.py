@@ -4,32 +4,51 @@ import asyncio
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
+from sircplus.arrays import Array
 from sircplus.classifier import Outcome, SelectiveClassifier
 from sircplus.errors import SircplusError
+from sircplus.images.decoding import Reserve, decode
+from sircplus_service.inference.previews import Thumbnail
 
 # An image as it was sent, or why it could not be taken out of the request.
 Upload = bytes | SircplusError
 
 
 class Order:
-    """It stays with the classifier that admitted it, also across a reload."""
+    """It stays with the classifier that admitted it, also across a reload.
 
-    def __init__(self, classifier: SelectiveClassifier, uploads: Sequence[Upload]) -> None:
+    With a `thumbnail` it ends at the decoders, and an outcome is a small image file or an error.
+    """
+
+    def __init__(
+        self,
+        classifier: SelectiveClassifier,
+        uploads: Sequence[Upload],
+        thumbnail: Thumbnail | None = None,
+    ) -> None:
         self.classifier = classifier
+        self.thumbnail = thumbnail
         self.size = len(uploads)
-        self.outcomes: asyncio.Future[list[Outcome]] = asyncio.get_running_loop().create_future()
+        self.outcomes: asyncio.Future[list[Any]] = asyncio.get_running_loop().create_future()
         # Emptied at the end, so that a queue in which the order still stands holds no file.
         files = self.files = {n: file for n, file in enumerate(uploads) if isinstance(file, bytes)}
         self.outcomes.add_done_callback(lambda _: files.clear())
-        self._delivered: dict[int, Outcome] = {}
+        self._delivered: dict[int, Outcome | bytes] = {}
         self._lock = threading.Lock()
 
     @property
     def is_wanted(self) -> bool:
         return not self.outcomes.done()
 
-    def deliver(self, place: int, outcome: Outcome) -> None:
+    def decode(self, file: bytes, *, max_pixels: int, reserve: Reserve) -> list[Array]:
+        """The pixels that the networks take, or those of the thumbnail."""
+        if self.thumbnail:
+            return [decode(file, self.thumbnail, max_pixels=max_pixels, reserve=reserve)]
+        return self.classifier.decode(file, max_pixels=max_pixels, reserve=reserve)
+
+    def deliver(self, place: int, outcome: Outcome | bytes) -> None:
         """From any thread. Only the last image wakes the event loop."""
         with self._lock, suppress(RuntimeError):  # the loop has closed
             self._delivered[place] = outcome

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from typing import Any
 
 from sircplus.classifier import Outcome
 from sircplus.errors import SircplusError
@@ -9,6 +10,7 @@ from sircplus_service.errors import OverloadedError, TooManyImagesError
 from sircplus_service.inference.batcher import Batcher
 from sircplus_service.inference.decoders import Decoders
 from sircplus_service.inference.order import Order, Upload
+from sircplus_service.inference.previews import Thumbnail, thumbnail_for
 from sircplus_service.inference.served_bundle import ServedBundle
 from sircplus_service.observability.metrics import Metrics
 from sircplus_service.settings import Settings
@@ -50,11 +52,29 @@ class Predictor:
 
     def predict(self, uploads: Sequence[Upload]) -> asyncio.Future[list[Outcome]]:
         """An outcome for each image, in order. Cancelling the future drops what has not started."""
+        return self._admit(uploads)
+
+    async def preview(self, file: bytes, side: int) -> bytes:
+        """A PNG or JPEG of at most `side` pixels each way, decoded within the same limits."""
+        thumbnail = thumbnail_for(self._bundle.classifier.manifest.preprocessing, side)
+        (outcome,) = await self._admit([file], thumbnail)
+        if isinstance(outcome, SircplusError):
+            raise outcome
+        return bytes(outcome)
+
+    def close(self) -> None:
+        """Stop the threads."""
+        self.decoders.close()
+        self.batcher.close()
+
+    def _admit(
+        self, uploads: Sequence[Upload], thumbnail: Thumbnail | None = None
+    ) -> asyncio.Future[list[Any]]:
         count = len(uploads)
         self.check_count(count)
         self.check_room(count)
         self._count(count, +1)
-        order = Order(self._bundle.classifier, uploads)
+        order = Order(self._bundle.classifier, uploads, thumbnail)
         order.outcomes.add_done_callback(lambda _: self._count(count, -1))
         for place, upload in enumerate(uploads):
             if isinstance(upload, SircplusError):
@@ -62,11 +82,6 @@ class Predictor:
             else:
                 self.decoders.submit(order, place, len(upload))
         return order.outcomes
-
-    def close(self) -> None:
-        """Stop the threads."""
-        self.decoders.close()
-        self.batcher.close()
 
     def _has_room(self, images: int) -> bool:
         """Single images and batches each have the whole limit, so neither keeps the other out."""

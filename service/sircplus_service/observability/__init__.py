@@ -1,1 +1,1 @@
-"""Metrics, logs and the review folder."""
+"""Metrics and logs."""

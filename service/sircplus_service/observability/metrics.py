@@ -3,7 +3,7 @@
 import os
 from collections import Counter as Tally
 from collections.abc import Sequence
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 import prometheus_client
@@ -22,6 +22,7 @@ _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 
 _PERCENTILES = (0.01, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 _CONFIDENCES = (-50, -20, -10, -5, -3, -2, -1.5, -1, -0.5, 0, 0.5, 1, 2, 3, 5, 10, 20, 50)
 _BATCH_SIZES = (1, 2, 4, 8, 16, 32)
+_NEWEST = "livemostrecent"  # each worker reads the same folder
 
 prometheus_client.disable_created_metrics()
 
@@ -44,6 +45,10 @@ class Metrics:
         )
         self.reloads = self._counter("reloads", "Attempts to load a new bundle.", "result")
         self.review = self._counter("review_images", "Images sampled for review.", "result")
+        self.feedback = self._counter("feedback", "Labels that callers sent.", "result")
+        self._expected_errors = self._counter(
+            "expected_errors", "Each accepted answer adds 1 - chance_right."
+        )
 
         self._confidence = self._histogram("confidence", "Confidence of each answer.", _CONFIDENCES)
         self._percentiles = self._histogram(
@@ -56,15 +61,15 @@ class Metrics:
         seconds = self._histogram("stage_seconds", "Time in each stage.", _SECONDS, "stage")
 
         self.queue = self._gauge(
-            "queue_images", "Images admitted and not yet answered.", summed=True
+            "queue_images", "Images admitted and not yet answered.", mode="livesum"
         )
         self.queue_capacity = self._gauge(
-            "queue_capacity", "The limit on those, for singles and for batches.", summed=True
+            "queue_capacity", "The limit on those, for singles and for batches.", mode="livesum"
         )
         self.reload_failed = self._gauge("reload_failed", "1 while the last reload has failed.")
         self.engine_down = self._gauge("engine_down", "1 while the engine cannot run.")
         self.decoders_stuck = self._gauge(
-            "decoders_stuck", "Threads that have spent too long on one image.", summed=True
+            "decoders_stuck", "Threads that have spent too long on one image.", mode="livesum"
         )
         self._gpu_missing = self._gauge("gpu_missing", "1 if there is a GPU that cannot be used.")
         self._threshold = self._gauge("threshold", "The confidence from which images are accepted.")
@@ -82,6 +87,18 @@ class Metrics:
         )
         self._info = self._gauge(
             "bundle_info", "1 for what is served now.", "bundle_id", "model", "device", "precision"
+        )
+        self.accepted_error = self._gauge(
+            "accepted_error", "What the labels say of the served bundle.", "figure", mode=_NEWEST
+        )
+        self.labels_waiting = self._gauge(
+            "labels_waiting",
+            "Stored images not yet reviewed.",
+            "decision",
+            mode=_NEWEST,
+        )
+        self._validation_images = self._gauge(
+            "validation_images", "How many images the expected shares come from."
         )
         self._served: list[Gauge] = []
         # Finding a series by its labels takes longer than counting in it, so it is done once.
@@ -116,6 +133,7 @@ class Metrics:
             self._served.append(self._expected_classes.labels(label))
             self._served[-1].set(share)
         self._by_class = {label: self._classes.labels(label) for label in shares}
+        self._validation_images.set(len(classifier.percentiles.decisions.predicted))
         self._threshold.set(point.threshold)
         self._gpu_missing.set(backend.gpu_problem is not None)
         for (rate, bound), gauge in self._expected.items():
@@ -137,6 +155,8 @@ class Metrics:
         self._by_reason[answer.reason].inc()
         for counter, share in self._band:
             counter.inc(share)
+        if answer.reason is None and answer.chance_right is not None:
+            self._expected_errors.inc(1 - answer.chance_right)
         self._by_stage[answer.stage].inc()
         self._by_class.get(answer.prediction.label, self._by_class[OTHER_CLASSES]).inc()
         self._confidence.observe(answer.confidence)
@@ -160,6 +180,8 @@ class Metrics:
             self.reloads.labels(result)
         for result in ("stored", "full", "behind", "failed"):
             self.review.labels(result)
+        for result in ("with_image", "without_image", "only_counted"):
+            self.feedback.labels(result)
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return Counter(f"sircplus_{name}", meaning, labels, registry=self._registry)
@@ -171,13 +193,13 @@ class Metrics:
             f"sircplus_{name}", meaning, labels, registry=self._registry, buckets=buckets
         )
 
-    def _gauge(self, name: str, meaning: str, *labels: str, summed: bool = False) -> Gauge:
+    def _gauge(self, name: str, meaning: str, *labels: str, mode: Any = "livemax") -> Gauge:
         return Gauge(
             f"sircplus_{name}",
             meaning,
             labels,
             registry=self._registry,
-            multiprocess_mode="livesum" if summed else "livemax",
+            multiprocess_mode=mode,
         )
 
 

@@ -1,6 +1,6 @@
 // One image's card. Whatever comes from a file or a bundle is set as text, never as markup.
 
-const ACCEPTED = "The confidence reaches the threshold, so the prediction can be used.";
+const ACCEPTED = "Confident enough to be used. An accepted answer can still be wrong.";
 
 // A higher score is always safer, which a name like "entropy" would turn upside down.
 const PLAIN_NAMES = {
@@ -85,24 +85,43 @@ function finish(card, outcome, texts, body) {
   card.querySelector("details").hidden = false;
 }
 
-export function newCard(file) {
+export function newCard(name) {
   const card = fromTemplate("card");
-  write(card, { file: file.name });
-  const image = card.querySelector("img");
-  image.onload = image.onerror = ({ type }) => {
-    URL.revokeObjectURL(image.src);
-    if (type === "error") image.replaceWith("No preview");
-    else image.classList.toggle("tiny", image.naturalWidth < 72);
+  write(card, { file: name });
+  const copy = card.querySelector(".copy");
+  copy.onclick = () => {
+    // navigator.clipboard is missing on plain HTTP, which is how a service is first tried.
+    getSelection().selectAllChildren(card.querySelector(".curl"));
+    if (document.execCommand("copy")) copy.textContent = "Copied";
   };
-  image.src = URL.createObjectURL(file);
   return card;
 }
 
-export function showCommand(card, name, url, withKey) {
+// Whether the browser can show this file.
+export async function showPicture(card, file) {
+  const image = element("img", { alt: "", src: URL.createObjectURL(file) });
+  const shown = await image.decode().then(() => true, () => false);
+  URL.revokeObjectURL(image.src);
+  image.classList.toggle("tiny", image.naturalWidth < 72);
+  card.querySelector(".picture").replaceChildren(shown ? image : "No preview");
+  return shown;
+}
+
+// A sample is not among the user's files, so its command fetches it.
+export function showCommand(card, { name, url }, withKey) {
   const quoted = (text) =>
     /^[\w@./:-]+$/.test(text) ? text : `'${text.replaceAll("'", `'\\''`)}'`;
+  const whole = (path) => quoted(new URL(path, document.baseURI).href);
   const key = withKey ? ' -H "Authorization: Bearer $API_KEY"' : "";
-  write(card, { curl: `curl${key} --data-binary ${quoted(`@${name}`)} ${quoted(url)}` });
+  const source = url ? `curl -s ${whole(url)} | ` : "";
+  const how = [
+    url ? "" : "Run it in the folder that holds the file.",
+    withKey ? "First put your key in the variable: export API_KEY=your-key" : "",
+  ];
+  write(card, {
+    curl: `${source}curl${key} --data-binary ${quoted(`@${url ? "-" : name}`)} ${whole("v1/predict")}`,
+    how: how.join(" ").trim(),
+  });
 }
 
 export function showAnswer(card, answer, model) {

@@ -1,6 +1,7 @@
-// Gets images from the user, and answers from the service. URLs are relative, for proxies.
+// Gets images from the user, and answers from the service.
 
-import { element, newCard, percent, showAnswer, showCommand, showError } from "./answer.js";
+import { element, newCard, percent, showAnswer, showCommand, showError, showPicture } from "./answer.js";
+import { byId, call, session } from "./calls.js";
 
 const AT_ONCE = 4;
 const GROUP_TITLES = new Map([
@@ -8,29 +9,11 @@ const GROUP_TITLES = new Map([
   ["hard", "Hard"],
   ["other", "Something else"],
 ]);
+const TALLIED = { accept: "accepted", reject: "rejected", error: "failed", waiting: "waiting" };
 
-const byId = (id) => document.getElementById(id);
 const waiting = [];
 let running = 0;
 let model = null;
-let key = ""; // kept in memory only
-let needsKey = false;
-
-async function call(path, options = {}) {
-  const sent = key;
-  const headers = sent ? { Authorization: `Bearer ${sent}` } : {};
-  const response = await fetch(path, { ...options, headers });
-  if (response.status === 401 && sent === key) askForKey();
-  const body = await response.json().catch(() => null); // a proxy's error may be HTML
-  return { status: response.status, ok: response.ok && body !== null, body };
-}
-
-function askForKey() {
-  needsKey = true;
-  byId("notice").textContent = key ? "That key was refused." : "";
-  byId("key-form").hidden = false;
-  byId("key").select();
-}
 
 function describeTarget({ kind, value, prices }) {
   if (prices) return `Least cost: ${prices.wrong} for a wrong answer, ${prices.review} for a review`;
@@ -42,9 +25,7 @@ function describeTarget({ kind, value, prices }) {
 }
 
 async function loadModel() {
-  const { ok, body } = await call("v1/model");
-  if (!ok) return false;
-  model = body;
+  model = await call("v1/model");
   const withheld = model.target.always_review.map((index) => model.classes[index]);
   const facts = {
     Model: `${model.stages.map((stage) => stage.model).join(" → ")}, ${model.classes.length} classes`,
@@ -59,106 +40,117 @@ async function loadModel() {
   ]);
   byId("model").querySelector("dl").replaceChildren(...lines);
   byId("model").hidden = false;
-  return true;
 }
 
 async function loadSamples() {
-  const groups = new Map();
-  for (const { name, group, url } of (await call("samples")).body ?? []) {
-    if (!groups.has(group)) {
-      groups.set(group, element("div", { className: "group" }));
-      const title = element("h3", { textContent: GROUP_TITLES.get(group) ?? group });
-      byId("samples").append(title, groups.get(group));
+  const groups = Map.groupBy(await call("samples"), ({ group }) => group);
+  const parts = [...groups].flatMap(([group, samples]) => {
+    const buttons = element("div", { className: "group" });
+    for (const { name, url } of samples) {
+      const button = element("button", { type: "button", title: name });
+      button.append(element("img", { src: url, alt: name }));
+      button.onclick = () => add([{ name, url }]);
+      buttons.append(button);
     }
-    const button = element("button", { type: "button", title: name });
-    button.append(element("img", { src: url, alt: name }));
-    button.onclick = () =>
-      fetch(url)
-        .then(async (response) => add([new File([await response.blob()], name)]))
-        .catch(showUnreachable);
-    groups.get(group).append(button);
-  }
+    return [element("h3", { textContent: GROUP_TITLES.get(group) ?? group }), buttons];
+  });
+  byId("groups").replaceChildren(...parts);
   byId("samples").hidden = groups.size === 0;
 }
 
-function showUnreachable() {
-  byId("notice").textContent = "The service cannot be reached.";
+function addFiles(files) {
+  add([...files].map((file) => ({ name: file.name, file })));
 }
 
-function add(files) {
-  const jobs = [...files].map((file) => ({ file, card: newCard(file) }));
+// Each has a `name`, and a `file` or the `url` of one.
+function add(images) {
+  const jobs = images.map((image) => ({ ...image, card: newCard(image.name) }));
   if (!jobs.length) return;
   byId("results").prepend(...jobs.map(({ card }) => card));
-  showResults(true);
   waiting.push(...jobs);
-  if (needsKey) byId("key").focus();
+  showTally();
+  if (session.needsKey) byId("key").focus();
+  else jobs[0].card.scrollIntoView({ block: "nearest" });
   sendWaiting();
 }
 
-function showResults(any) {
-  byId("empty").hidden = any;
-  byId("clear").hidden = !any;
+function showTally() {
+  const cards = [...byId("results").children];
+  const counts = Object.entries(TALLIED).flatMap(([outcome, word]) => {
+    const count = cards.filter((card) => card.dataset.outcome === outcome).length;
+    return count ? [`${count} ${word}`] : [];
+  });
+  byId("tally").textContent = counts.join(", ");
+  byId("empty").hidden = cards.length > 0;
+  byId("summary").hidden = !cards.length;
 }
 
 function sendWaiting() {
-  while (waiting.length && running < AT_ONCE && !needsKey) {
+  while (waiting.length && running < AT_ONCE && !session.needsKey) {
     running += 1;
     classify(waiting.shift()).finally(() => {
       running -= 1;
+      showTally();
       sendWaiting();
     });
   }
 }
 
-async function classify(job) {
-  const { file, card } = job;
-  showCommand(card, file.name, new URL("v1/predict", document.baseURI).href, Boolean(key));
+async function fetchSample(url) {
   try {
-    const { status, ok, body } = await call("v1/predict", { method: "POST", body: file });
-    if (status === 401) return waiting.unshift(job); // sent again once there is a key
-    if (ok) {
-      // After a reload, the threshold's place is the new bundle's.
-      if (body.bundle_id !== model?.bundle_id) await loadModel();
-      showAnswer(card, body, body.bundle_id === model?.bundle_id ? model : null);
-    } else {
-      showError(card, body?.error ?? `The answer had status ${status}.`, body);
-    }
-  } catch {
-    showError(card, "The file cannot be read, or the service cannot be reached.");
+    return await call(url, { as: "blob" });
+  } catch (failure) {
+    if (failure.status === 404) failure.message = "The service no longer has this sample.";
+    throw failure;
+  }
+}
+
+async function classify(job) {
+  const { card } = job;
+  showCommand(card, job, Boolean(session.key));
+  try {
+    const file = job.file ?? (await fetchSample(job.url));
+    const shown = showPicture(card, file);
+    const answer = await call("v1/predict", { method: "POST", body: file });
+    // After a reload, the threshold's place is the new bundle's.
+    if (answer.bundle_id !== model?.bundle_id) await loadModel().catch(() => {});
+    showAnswer(card, answer, answer.bundle_id === model?.bundle_id ? model : null);
+    if (!(await shown)) await askForPreview(card, file);
+  } catch (failure) {
+    if (failure.status === 401) return waiting.unshift(job); // sent again once there is a key
+    showError(card, failure.message, failure.body);
   }
   if (card === byId("results").firstElementChild) card.scrollIntoView({ block: "nearest" });
 }
 
+// Few browsers show HEIC or TIFF.
+async function askForPreview(card, file) {
+  const small = await call("preview", { method: "POST", body: file, as: "blob" }).catch(() => null);
+  if (small) await showPicture(card, small);
+}
+
 byId("choose").onclick = () => byId("files").click();
 byId("files").onchange = ({ target }) => {
-  add(target.files);
+  addFiles(target.files);
   target.value = ""; // so that the same file can be picked again
 };
 byId("clear").onclick = () => {
   waiting.length = 0;
   byId("results").replaceChildren();
-  showResults(false);
+  showTally();
   byId("choose").focus();
 };
-byId("key-form").onsubmit = async (event) => {
-  event.preventDefault();
-  // A header carries bytes: one character for each byte of the key's UTF-8.
-  key = String.fromCharCode(...new TextEncoder().encode(byId("key").value.trim()));
-  if (!(await loadModel().catch(showUnreachable))) return;
-  needsKey = false;
-  byId("notice").textContent = "";
-  byId("key-form").hidden = true;
-  byId("choose").focus();
-  sendWaiting();
-};
+byId("key-form").addEventListener("submit", () => byId("choose").focus());
 
-document.addEventListener("paste", (event) => add(event.clipboardData.files));
+document.addEventListener("paste", (event) => addFiles(event.clipboardData.files));
 for (const type of ["dragover", "dragleave", "drop"]) {
   document.addEventListener(type, (event) => {
     event.preventDefault();
     byId("drop").classList.toggle("over", type === "dragover");
-    if (type === "drop") add(event.dataTransfer.files);
+    if (type === "drop") addFiles(event.dataTransfer.files);
   });
 }
 
-Promise.all([loadModel(), loadSamples()]).catch(showUnreachable);
+// A failure shows as the notice, or as the form for the key.
+session.ready = () => Promise.allSettled([loadModel(), loadSamples()]).then(sendWaiting);
+session.ready();

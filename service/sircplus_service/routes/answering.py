@@ -2,15 +2,16 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, asynccontextmanager
 
 from starlette.requests import ClientDisconnect, Request
 
 from sircplus.classifier import Outcome
 from sircplus.errors import SircplusError
 from sircplus.images.decoding import format_of
+from sircplus.review.layout import new_prediction_id
 from sircplus_service.errors import DisconnectedError, RequestTimeoutError, UploadTimeoutError
 from sircplus_service.http.slices import INLINE_BYTES
 from sircplus_service.inference.order import Upload
@@ -31,15 +32,38 @@ async def answer(
     `fewest` has 1 if the route is for single images, and 2 if it is for batches. Unless `partial`,
     one image's error is raised as the whole request's, and nothing is counted as a decision.
     """
+    service, started = service_of(request), time.perf_counter()
+    async with _reading(request, unpack, fewest) as uploads:
+        service.metrics.time("read", time.perf_counter() - started)
+        outcomes = await _while_connected(request, service.predictor.predict(uploads))
+    for index, outcome in enumerate(outcomes):
+        if isinstance(outcome, SircplusError) and not partial:
+            raise type(outcome)(f"Image {index}: {outcome}" if len(outcomes) > 1 else str(outcome))
+    _record(service, request, uploads, outcomes)
+    service.metrics.time("total", time.perf_counter() - started)
+    return outcomes
+
+
+async def preview(request: Request, side: int) -> bytes:
+    """A small copy of the image file that is the request's body."""
+    async with _reading(request, lambda body: [body], (1,)) as (file,):
+        assert isinstance(file, bytes)
+        return await service_of(request).predictor.preview(file, side)
+
+
+@asynccontextmanager
+async def _reading(
+    request: Request, unpack: Unpack, fewest: tuple[int, ...]
+) -> AsyncIterator[Sequence[Upload]]:
+    """The request's time runs, and its body counts against the memory, until this is left."""
     service = service_of(request)
     service.predictor.check_room(*fewest)  # before the body is read, to shed load cheaply
-    started, uploads, seconds = time.perf_counter(), None, service.settings.request_timeout
+    uploads, seconds = None, service.settings.request_timeout
     try:
         with ExitStack() as held:
             async with asyncio.timeout(seconds):
                 uploads = await _unpacked(unpack, await service.bodies.read(request, held))
-                service.metrics.time("read", time.perf_counter() - started)
-                outcomes = await _while_connected(request, service.predictor.predict(uploads))
+                yield uploads
     except ClientDisconnect as error:
         raise DisconnectedError("The client left before its answer.") from error
     except TimeoutError as error:
@@ -47,12 +71,6 @@ async def answer(
         if uploads is None:
             raise UploadTimeoutError(f"The upload took too long. {limit}") from error
         raise RequestTimeoutError(f"The answer took too long. {limit}") from error
-    for index, outcome in enumerate(outcomes):
-        if isinstance(outcome, SircplusError) and not partial:
-            raise type(outcome)(f"Image {index}: {outcome}" if len(outcomes) > 1 else str(outcome))
-    _record(service, request, uploads, outcomes)
-    service.metrics.time("total", time.perf_counter() - started)
-    return outcomes
 
 
 async def _unpacked(unpack: Unpack, body: bytes) -> Sequence[Upload]:
@@ -86,8 +104,9 @@ def _record(
             service.metrics.failed(outcome.code)
             continue
         outcome.request_id = log["request_id"]
+        outcome.prediction_id = new_prediction_id()
         service.metrics.answered(outcome)
         log["bundle_id"] = outcome.bundle_id
         log["rejected"] = log.get("rejected", 0) + (not outcome.accepted)
         if service.review and isinstance(upload, bytes):
-            service.review.offer(upload, outcome)
+            service.review.sampler.offer(upload, outcome)

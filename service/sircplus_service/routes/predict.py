@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from sircplus.backends.base import Precision
 from sircplus.bundle.manifest import Expected, Target
 from sircplus.classifier import Outcome
-from sircplus.errors import SircplusError, UnsupportedImageError
+from sircplus.errors import SircplusError
 from sircplus.images.preprocessing import Preprocessing
 from sircplus.prediction import Prediction
 from sircplus_service.http.error_responses import ErrorBody, error_body
@@ -20,6 +20,9 @@ from sircplus_service.service import service_of
 router = APIRouter(prefix="/v1", tags=["Predictions"])
 
 _FILE = {"type": "string", "format": "binary"}
+_GREY = (
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNoAAAAggCBd81ytgAAAABJRU5ErkJggg=="
+)
 ERRORS: dict[int | str, dict[str, Any]] = {
     status: {"model": ErrorBody, "description": description}
     for status, description in {
@@ -65,12 +68,16 @@ class ModelDescription(BaseModel):
     preprocessing: Preprocessing
 
 
-def _body(json_model: type[BaseModel], file: dict[str, Any], **others: Any) -> dict[str, Any]:
+def _body(
+    json_model: type[BaseModel], file: dict[str, Any], example: object, **others: Any
+) -> dict[str, Any]:
     """The routes read their own bodies, to bound them, so FastAPI cannot infer the schema."""
     form = {"type": "object", "properties": {"file": file}, "required": ["file"]}
+    # Swagger UI takes a form that differs from its example as edited, and keeps it as the JSON.
+    blank = {"example": {"file": ""}} if file is _FILE else {}
     content = {
-        "multipart/form-data": {"schema": form},
-        "application/json": {"schema": json_model.model_json_schema()},
+        "multipart/form-data": {"schema": form, **blank},
+        "application/json": {"schema": json_model.model_json_schema(), "example": example},
     }
     return {"requestBody": {"required": True, "content": content | others}}
 
@@ -79,14 +86,13 @@ def _body(json_model: type[BaseModel], file: dict[str, Any], **others: Any) -> d
     "/predict",
     response_model=Prediction,
     responses=ERRORS,
-    openapi_extra=_body(ImageRequest, _FILE, **{"application/octet-stream": {"schema": _FILE}}),
+    openapi_extra=_body(
+        ImageRequest, _FILE, {"image": _GREY}, **{"application/octet-stream": {"schema": _FILE}}
+    ),
 )
 async def predict(request: Request) -> Response:
     """Classify one image. A rejection is an answer, so its status is 200."""
-    try:
-        (outcome,) = await _answer(request, batch=False)
-    except UnsupportedImageError as error:
-        raise UnsupportedImageError(f"{error} With curl, write --data-binary @FILE.") from None
+    (outcome,) = await _answer(request, batch=False)
     assert isinstance(outcome, Prediction)
     return Response(outcome.model_dump_json(), media_type="application/json")
 
@@ -95,7 +101,7 @@ async def predict(request: Request) -> Response:
     "/predict/batch",
     response_model=BatchAnswer,
     responses=ERRORS,
-    openapi_extra=_body(BatchRequest, {"type": "array", "items": _FILE}),
+    openapi_extra=_body(BatchRequest, {"type": "array", "items": _FILE}, {"images": [_GREY]}),
 )
 async def predict_batch(request: Request) -> Response:
     """Classify several images. One that fails gets an error in its place, and harms no other."""
