@@ -6,10 +6,12 @@
 import functools
 import inspect
 import os
+import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, get_type_hints
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, get_args, get_type_hints
 
 Keywords = ParamSpec("Keywords")
 Given = TypeVar("Given")
@@ -20,6 +22,8 @@ if TYPE_CHECKING:  # A caller may pass text too, and one path for several. A job
     AnyPaths = list[Path] | Any
 else:
     AnyPath, AnyPaths = Path, list[Path]
+
+DATA = "DATA"
 
 
 @dataclass(frozen=True)
@@ -39,13 +43,40 @@ def takes(
     def decorate(job: Callable[[Given], Result]) -> Callable[Keywords, Result]:
         @functools.wraps(job)
         def run(*args: Keywords.args, **keywords: Keywords.kwargs) -> Result:
-            return job(_checked(options, args, keywords))
+            with ExitStack() as stack:
+                return job(_with_data(options, args, keywords, stack))
 
         returns = inspect.signature(job).return_annotation
         vars(run)["__signature__"] = inspect.signature(options).replace(return_annotation=returns)
         return run
 
     return decorate
+
+
+def _with_data(
+    options: Any, args: tuple[Any, ...], keywords: dict[str, Any], stack: ExitStack
+) -> Any:
+    """An option that takes `DATA` may be given images in memory. They are files during the job."""
+    held = {
+        field.name: value
+        for field in fields(options)
+        if any(isinstance(note, Help) and note.metavar == DATA for note in get_args(field.type))
+        and not _are_paths(value := keywords.get(field.name))
+    }
+    checked = _checked(options, args, keywords | {name: [] for name in held})
+    if not held:
+        return checked
+    from sircplus_calibration.data.in_memory import as_sources
+
+    folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="sircplus-")))
+    deep = checked.has_value_range()
+    sources = {n: as_sources(value, folder / n, keep_depth=deep) for n, value in held.items()}
+    return replace(checked, **sources)
+
+
+def _are_paths(value: object) -> bool:
+    parts = value if isinstance(value, list | tuple | set) else [value]
+    return value is None or all(isinstance(part, str | os.PathLike) for part in parts)
 
 
 def _checked(options: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:

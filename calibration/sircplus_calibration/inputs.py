@@ -50,20 +50,20 @@ class Inputs:
 
 def load_inputs(model: object, options: CalibrateOptions, log: RunLog) -> Inputs:
     """The quick checks come first, so that a typing mistake costs no export."""
-    val = read_datasets(options.val, "val")
+    val = read_datasets(options.val, "val", options.images)
     if not val:
         raise UsageError("`val` is an empty list. Give at least one folder or CSV.")
     for dataset in val:
         if dataset.labels is None and options.coverage is None:
             raise UsageError(
-                f"{dataset.source} has no labels. Give a folder with a subfolder for each class "
+                f"{dataset.lacks_labels}. Give a folder with a subfolder for each class "
                 "(if this is one class, the folder above it), or a CSV of path and label. To "
                 "calibrate without labels, use --coverage."
             )
-    train = read_datasets(options.train or (), "train")
+    train = read_datasets(options.train or (), "train", options.images)
     for dataset in (*train, *val):
         check_not_a_parent(dataset)
-    examples = read_datasets(options.outliers or ())
+    examples = read_datasets(options.outliers or (), images=options.images)
     outliers = sorted({path for dataset in examples for path in dataset.without_labels().paths})
     if options.value_range is None:
         check_value_range(pooled(val).paths)
@@ -109,7 +109,7 @@ def labelled_images(datasets: Sequence[Dataset], classes: Classes) -> Images:
 
 def _network(source: ModelSource, setup: Setup, shared: Preprocessing | None = None) -> Network:
     own = setup.preprocessing
-    return build_network(source.switched(setup.ema, setup.transform_input), own, shared or own)
+    return build_network(source.switched(*setup.switches), own, shared or own)
 
 
 def _classes_of(main: Network, options: CalibrateOptions, *sets: list[Dataset]) -> Classes:

@@ -11,7 +11,7 @@ from typing import Annotated, Any, ClassVar, Literal
 import platformdirs
 from annotated_types import Ge, Gt, Interval, MaxLen
 
-from sircplus_calibration.declaring import AnyPath, AnyPaths, Help
+from sircplus_calibration.declaring import DATA, AnyPath, AnyPaths, Help
 
 DEFAULT_RECALL = 0.95
 DEFAULT_ALPHA = 0.5
@@ -37,7 +37,7 @@ _released = partial(Help, panel="For a review folder of sircplus 0.1")
 
 
 def _data(text: str) -> Help:
-    return Help(f"{text} May be repeated.", "DATA")
+    return Help(f"{text} May be repeated.", DATA)
 
 
 def default_cache() -> Path:
@@ -73,10 +73,17 @@ class ExtractionOptions(RunOptions):
         AnyPath | None,
         _speed("Where features are kept for a rerun. Default: the user's cache.", "FOLDER"),
     ] = field(default_factory=default_cache)
+    images: Annotated[
+        AnyPaths, Help("Where the images of a label file are. May be repeated.", "FOLDER")
+    ] = field(default_factory=list)
     max_unreadable: Annotated[
         Share, Help("Stop if more than this share of a set is unreadable.")
     ] = 0.05
     progress: bool = False
+
+    def has_value_range(self) -> bool:
+        """Whether something says which values of a grey array are black and white."""
+        return False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -182,6 +189,9 @@ class InputOptions(_Strict):
     transform_input: Annotated[
         bool | None, _input("As torchvision's googlenet or inception_v3 was built for training.")
     ] = None
+    channels_last: Annotated[
+        bool | None, _input("A flat row holds pixel after pixel, not colour after colour.")
+    ] = None
     ema: Annotated[bool | None, Help("Take the checkpoint's EMA copy of the weights.")] = None
     value_range: Annotated[
         tuple[float, float] | None,
@@ -199,11 +209,12 @@ class CalibrateOptions(ExtractionOptions, ScoreOptions, InputOptions, TargetOpti
     """The arguments of `calibrate`."""
 
     model: Annotated[
-        object, Help("timm:NAME, torchvision:NAME, module:callable or an .onnx file.", "SPEC")
+        object,
+        Help("timm:NAME, torchvision:NAME, hf:NAME, module:callable or an .onnx file.", "SPEC"),
     ] = field(kw_only=False)
     val: Annotated[
         AnyPaths,
-        _data("Images the model never trained on: class folders, or a CSV of path and label."),
+        _data("Images the model never trained on: class folders, or a label file."),
     ]
     out: Out
     train: Annotated[AnyPaths | None, _data("Training images, for the bank and the subspace.")] = (
@@ -239,6 +250,9 @@ class CalibrateOptions(ExtractionOptions, ScoreOptions, InputOptions, TargetOpti
         object, _speed("A small model that answers the easy images first.", "SPEC")
     ] = None
     fast_checkpoint: Annotated[AnyPath | None, _speed("Its fine-tuned weights.", "FILE")] = None
+
+    def has_value_range(self) -> bool:
+        return self.value_range is not None
 
     @property
     def tuned(self) -> bool:
@@ -316,3 +330,8 @@ class EvaluateOptions(ExtractionOptions, ScoreOptions, CostOptions):
     checkpoint: Annotated[AnyPath | None, _odin("Its fine-tuned weights.", "FILE")] = None
     odin_temperature: Annotated[Positive, _odin("T.")] = 1000
     odin_epsilon: Annotated[float, Ge(0), _odin("ε.")] = 0.0014
+
+    def has_value_range(self) -> bool:
+        from sircplus.bundle.reading import read_manifest  # too slow for --help
+
+        return read_manifest(self.bundle).preprocessing.value_range is not None

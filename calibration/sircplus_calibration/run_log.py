@@ -1,7 +1,7 @@
 """What a long job tells its user while it runs, and the notes that it keeps for the summary."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -9,6 +9,14 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 logger = logging.getLogger("sircplus.calibration")
+
+_FILES_NAMED = 20
+
+
+def name_images(finding: str, paths: Sequence[Path]) -> None:
+    """Name the images that a warning counts. The warning itself is stored, so it names none."""
+    for path in paths[:_FILES_NAMED]:
+        logger.warning("%s: %r", finding, str(path))
 
 
 class RunLog:

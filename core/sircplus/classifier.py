@@ -17,6 +17,7 @@ from sircplus.bundle.manifest import Provenance
 from sircplus.bundle.reading import Bundle
 from sircplus.errors import BundleError, ImageError, InferenceError, SircplusError
 from sircplus.images.decoding import MAX_PIXELS, ImageSource, Reserve, decode_views
+from sircplus.images.files import each_image
 from sircplus.opinion import LoadedOpinion
 from sircplus.parallel import batched
 from sircplus.prediction import Prediction
@@ -102,15 +103,18 @@ class SelectiveClassifier:
         )
 
     def predict(self, image: ImageSource) -> Prediction:
-        """The answer for a path, a file's bytes, a Pillow image or an RGB or grey array."""
+        """The answer for a path, a file's bytes, a Pillow image, an array or a tensor."""
         (outcome,) = self.predict_batch([image])
         if isinstance(outcome, SircplusError):
             raise outcome
         return outcome
 
-    def predict_many(self, images: Iterable[ImageSource]) -> Iterator[Outcome]:
-        """An answer or an error for each image, in order, on all cores and in bounded memory."""
-        batches = batched(images, self.backend.batch_size)
+    def predict_many(self, images: Iterable[ImageSource] | ImageSource) -> Iterator[Outcome]:
+        """An answer or an error for each image, in order, on all cores and in bounded memory.
+
+        A folder stands for the images below it, in the order of `walk_images`.
+        """
+        batches = batched(each_image(images), self.backend.batch_size)
         for outcomes in self.backend.map(self.predict_batch, batches):
             yield from outcomes
 

@@ -9,6 +9,8 @@ import joblib
 from PIL import Image
 from threadpoolctl import threadpool_limits
 
+from sircplus.images.pillow_warnings import log_with_file_names
+
 _ASSUMED_MEMORY = 8 << 30  # on Windows, which has no sysconf
 
 
@@ -41,6 +43,7 @@ def claim_process() -> None:
     """Process-wide settings for a process that does nothing but classify."""
     threadpool_limits(1, user_api="blas")  # images are spread over the cores already
     Image.MAX_IMAGE_PIXELS = None  # the decoder applies its own, configurable limit
+    log_with_file_names()
 
 
 def _memory_limit_files(root: Path) -> Iterator[Path]:

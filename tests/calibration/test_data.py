@@ -173,7 +173,7 @@ def test_class_lists(content, tmp_path):
     names = ["pear", "crème, brûlée", "apple"]
     path = tmp_path / ("classes.json" if content[:1] in b"[{" else "classes.csv")
     path.write_bytes(content)
-    assert read_class_list(path, 3, names.__contains__) == names
+    assert list(read_class_list(path, 3, names.__contains__).values()) == names
 
 
 @pytest.mark.parametrize(
@@ -196,7 +196,7 @@ def test_a_class_list_that_would_be_misread_names_the_cause(text, cause, tmp_pat
 
 def test_class_to_idx_whose_names_are_numbers(tmp_path):
     (tmp_path / "classes.json").write_text('{"1": 2, "2": 0, "3": 1}')
-    assert read_class_list(tmp_path / "classes.json", 3, bool) == ["2", "3", "1"]
+    assert read_class_list(tmp_path / "classes.json", 3, bool) == {0: "2", 1: "3", 2: "1"}
 
 
 def test_a_class_too_many_is_not_taken_for_a_heading(tmp_path):

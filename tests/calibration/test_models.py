@@ -5,6 +5,7 @@ import os
 import pickle
 import warnings
 from collections import OrderedDict, defaultdict, deque
+from functools import partial
 
 import numpy as np
 import onnx
@@ -22,6 +23,7 @@ from sircplus.errors import UsageError
 from sircplus_calibration.graph.int8 import Quantizer
 from sircplus_calibration.graph.network import build_network
 from sircplus_calibration.graph.precision import in_fp16
+from sircplus_calibration.sources.architectures import build
 from sircplus_calibration.sources.input_options import InputOptions, resolve_preprocessing
 from sircplus_calibration.sources.loading import load_source
 from tests.support.models import export
@@ -231,6 +233,9 @@ SAVED_AS = {
     "average first": lambda w: {"model_ema": zeroed(w), "network": w},
     "teacher first": lambda w: prefixed("teacher.", zeroed(w)) | prefixed("student.", w),
     "named head": lambda w: {key.replace("fc.", "fc.out."): value for key, value in w.items()},
+    "mmpretrain": lambda w: {
+        "state_dict": {("head." if k.startswith("fc.") else "backbone.") + k: w[k] for k in w}
+    },
     "dropout head": lambda w: {key.replace("fc.", "fc.1."): value for key, value in w.items()},
 }
 
@@ -247,9 +252,42 @@ def test_checkpoints_as_people_save_them(tuned, form, tmp_path):
     assert (source.declared.channels, source.declared.mean) == (1, None)
 
 
+@pytest.mark.parametrize("protocol", [2, 3, 4, 5])
+@pytest.mark.parametrize("zipped", [True, False])
+def test_every_format_and_pickle_protocol(tuned, protocol, zipped, tmp_path):
+    content = {
+        "state_dict": tuned.state_dict(),
+        "val_acc": np.float64(0.9),
+        "args": argparse.Namespace(classes=["b", "a", "é"], seen={1, 2}, last=np.ones(2)),
+        "counts": defaultdict(int, a=1),
+    }
+    options = {"pickle_protocol": protocol, "_use_new_zipfile_serialization": zipped}
+    torch.save(content, tmp_path / "weights.pt", **options)
+    source, image = (
+        load_source("timm:test_resnet", tmp_path / "weights.pt"),
+        torch.rand(1, 1, 32, 32),
+    )
+    assert torch.equal(source.module(image), tuned(image))
+    assert (source.declared.accuracy, source.class_entries(3)) == (0.9, ["b", "a", "é"])
+
+
+def test_a_torchvision_transformer_is_built_for_the_given_size():
+    with torch.device("meta"):
+        _, module, _ = build("torchvision:vit_b_32", False, (64, 64))
+        assert module.encoder.pos_embedding.shape[1] == 2 * 2 + 1
+        with pytest.raises(UsageError, match="--input-size"):
+            build("torchvision:vit_b_32", False, (70, 70))
+
+
 @pytest.mark.parametrize("call", [os.mkdir, os.makedirs])
 @pytest.mark.parametrize(
-    "save", [torch.save, lambda content, path: path.write_bytes(pickle.dumps(content))]
+    "save",
+    [
+        torch.save,
+        partial(torch.save, pickle_protocol=4),
+        partial(torch.save, _use_new_zipfile_serialization=False),
+        lambda content, path: path.write_bytes(pickle.dumps(content)),
+    ],
 )
 def test_pickled_code_never_runs(call, save, tmp_path):
     class MakesFolder:

@@ -13,7 +13,7 @@ from sircplus_calibration.data.text import read_text
 def names(tmp_path):
     def read(text, count=3, labels=(), file="names.txt"):
         (tmp_path / file).write_text(text, "utf-8")
-        return read_class_list(tmp_path / file, count, set(labels).__contains__)
+        return list(read_class_list(tmp_path / file, count, set(labels).__contains__).values())
 
     return read
 

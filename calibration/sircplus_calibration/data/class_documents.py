@@ -21,6 +21,7 @@ NAME_KEYS = (
     "label_names",
     "names",
     "labels",
+    "categories",
 )
 
 _COMMENTS = r"\s*(?:#.*\n\s*)*"
@@ -50,6 +51,16 @@ def parse_document(path: Path, text: str) -> object:
 
 def names_in(document: object) -> list[str] | None:
     """From a list, `{name: index}` or `{index: name}`. None if it is not one of these."""
+    names = numbered_names_in(document)
+    return None if names is None else list(names.values())
+
+
+def numbered_names_in(document: object) -> dict[int, str] | None:
+    """The names in order, by the document's own numbers, which start at 0 or 1."""
+    first = 0
+    if isinstance(document, list) and all(isinstance(part, Mapping) for part in document):
+        by_id = {str(part.get("id", at)): part.get("name") for at, part in enumerate(document)}
+        document = by_id if len(by_id) == len(document) else None
     if isinstance(document, Mapping):
         keys, values = list(document), list(document.values())
         by_key, by_value = index_order(list(map(str, keys))), index_order(list(map(str, values)))
@@ -57,19 +68,20 @@ def names_in(document: object) -> list[str] | None:
             next(iter(keys), None), str
         )
         if by_key and not (by_value and numbered_names):
-            document = [values[position] for position in by_key]
+            document, first = [values[position] for position in by_key.values()], min(by_key)
         elif by_value:
-            document = [keys[position] for position in by_value]
+            document, first = [keys[position] for position in by_value.values()], min(by_value)
     if not isinstance(document, list | tuple) or not all(
         isinstance(name, str | int | float | list) for name in document
     ):
         return None
-    return [" ".join(map(str, name)) if isinstance(name, list) else str(name) for name in document]
+    names = (" ".join(map(str, name)) if isinstance(name, list) else str(name) for name in document)
+    return dict(enumerate(names, first))
 
 
-def index_order(cells: Sequence[str]) -> list[int] | None:
+def index_order(cells: Sequence[str]) -> dict[int, int] | None:
     """The cells' positions by index, if they count from 0 or 1 in any order."""
     indices = [int(match[1]) for cell in cells if (match := INDEX.fullmatch(cell))]
     if sorted(indices) not in (list(range(len(cells))), list(range(1, len(cells) + 1))):
         return None
-    return sorted(range(len(cells)), key=indices.__getitem__)
+    return dict(sorted((index, position) for position, index in enumerate(indices)))

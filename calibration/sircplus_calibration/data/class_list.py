@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 
 from sircplus.errors import UsageError
@@ -10,7 +11,7 @@ from sircplus_calibration.data.class_documents import (
     INDEX,
     NAME_KEYS,
     index_order,
-    names_in,
+    numbered_names_in,
     parse_document,
 )
 from sircplus_calibration.data.text import column_headed, composed, read_text, split_rows
@@ -20,12 +21,16 @@ _NUMBERED = re.compile(r"(\d+)([:.)]\s+|[:.)](?!\d)|\s+)(\S.*)")
 _QUOTED = re.compile(r"""(["'])((?:(?!\1).|\1\1)*)\1""")
 _NAME_HEADERS = ("name", "class_name", "label_name", "label", "class", "category")
 _MAX_HEADING_ROWS = 4
+_DEEPEST = 8
+
+Numbered = dict[int, str]
 
 
-def read_class_list(path: Path, count: int, is_label: Callable[[str], bool]) -> list[str]:
+def read_class_list(path: Path, count: int, is_label: Callable[[str], bool]) -> Numbered:
     """One name a line, with or without an index column; or JSON, YAML or a Python list.
 
-    `is_label` tells whether the data uses a name, which therefore cannot be a heading.
+    The names come in order, by the list's own numbers, which start at 0 or 1. `is_label` tells
+    whether the data uses a name, which therefore cannot be a heading.
     """
     if "," in str(path) and not path.exists():
         raise UsageError("--classes takes a file. Write the names in one, a name a line.")
@@ -39,7 +44,7 @@ def read_class_list(path: Path, count: int, is_label: Callable[[str], bool]) -> 
             f"{path} lists {len(names)} classes, but the model has {count} outputs. It needs one "
             "name a line, in the order of the outputs."
         )
-    return distinct_names(names, str(path))
+    return dict(zip(names, distinct_names(list(names.values()), str(path)), strict=True))
 
 
 def distinct_names(names: Sequence[str], origin: str) -> list[str]:
@@ -57,14 +62,14 @@ def distinct_names(names: Sequence[str], origin: str) -> list[str]:
     return spelled
 
 
-def _from_table(path: Path, text: str, count: int) -> list[str] | None:
+def _from_table(path: Path, text: str, count: int) -> Numbered | None:
     """The names beside an index column. Rows without an index are titles or footers."""
     for delimiter in "\t;,":
         rows = [
             row for row in split_rows(path, text, delimiter).values() if sum(map(bool, row)) > 1
         ]
         if len(rows) == 1 and len(rows[0]) == count and len(text.strip().splitlines()) == 1:
-            return rows[0]
+            return dict(enumerate(rows[0]))
         for column in range(max(map(len, rows), default=0)):
             indexed = [row for row in rows if column < len(row) and INDEX.fullmatch(row[column])]
             if len(indexed) < 2:
@@ -73,7 +78,7 @@ def _from_table(path: Path, text: str, count: int) -> list[str] | None:
                 if order := index_order([row[column] for row in body]):
                     header = rows[: rows.index(body[0])][-1:]
                     names = _name_cells(path, header[0] if header else [], body, column)
-                    return [names[position] for position in order]
+                    return {index: names[position] for index, position in order.items()}
         if sum(bool(INDEX.fullmatch(row[0])) for row in rows) >= count:
             raise _bad_indices(path)
     return None
@@ -94,7 +99,7 @@ def _name_cells(path: Path, header: list[str], body: list[list[str]], indices: i
     return [row[column] for row in body]
 
 
-def _from_lines(path: Path, text: str, count: int, is_label: Callable[[str], bool]) -> list[str]:
+def _from_lines(path: Path, text: str, count: int, is_label: Callable[[str], bool]) -> Numbered:
     # An unquoted comma belongs to the name, as in "tench, Tinca tinca".
     lines = (line.strip(" \t,;").partition("\t")[0].strip() for line in text.split("\n"))
     names = [_unquoted(line) for line in lines if line]
@@ -102,8 +107,10 @@ def _from_lines(path: Path, text: str, count: int, is_label: Callable[[str], boo
     for body in (numbered, numbered[-count:]):
         if len(body) >= count and (order := index_order([match[1] for match in body])):
             if _are_indices(body, is_label):
-                return [_unquoted(body[position][3]) for position in order]
-            if order != sorted(order) and not any(is_label(match[0]) for match in body):
+                return {index: _unquoted(body[at][3]) for index, at in order.items()}
+            if list(order.values()) != sorted(order.values()) and not any(
+                is_label(match[0]) for match in body
+            ):
                 raise UsageError(
                     f"In {path}, the number in {body[0][0]!r} may be an index or part of the name. "
                     "Write each line as INDEX,NAME."
@@ -115,10 +122,10 @@ def _from_lines(path: Path, text: str, count: int, is_label: Callable[[str], boo
         # the data uses every name below it.
         headed = any(_HEADING.search(row.replace("_", " ")) for row in surplus)
         if headed or all(map(is_label, below)):
-            return below
+            return dict(enumerate(below))
     if column_headed(names, _NAME_HEADERS, {0}) is not None and not is_label(names[0]):
-        return names[1:]  # or it would stand in for a class that was left out
-    return names
+        names = names[1:]  # or it would stand in for a class that was left out
+    return dict(enumerate(names))
 
 
 def _are_indices(lines: list[re.Match[str]], is_label: Callable[[str], bool]) -> bool:
@@ -136,11 +143,25 @@ def _unquoted(name: str) -> str:
     return quoted[2].replace(2 * quoted[1], quoted[1]) if quoted else name
 
 
-def _from_document(path: Path, document: object) -> list[str]:
-    if isinstance(document, Mapping):
-        inner = (document.get(key) for key in NAME_KEYS)
-        document = next((part for part in inner if isinstance(part, dict | list)), document)
-    if (names := names_in(document)) is not None:
+def _named_parts(document: object) -> list[object]:
+    """What stands under the usual keys, at the shallowest level that has any."""
+    level = [document]
+    for _ in range(_DEEPEST):
+        mappings = [part for part in level if isinstance(part, Mapping)]
+        for key in NAME_KEYS:
+            if found := [part[key] for part in mappings if isinstance(part.get(key), dict | list)]:
+                return found
+        lists = [part for part in level if isinstance(part, list)]
+        inner = chain(*(part.values() for part in mappings), *lists)
+        level = list({id(part): part for part in inner}.values())  # YAML's aliases share parts
+    return [document]
+
+
+def _from_document(path: Path, document: object) -> Numbered:
+    document, *others = _named_parts(document)
+    if (names := numbered_names_in(document)) is not None:
+        if any(numbered_names_in(other) != names for other in others):
+            raise UsageError(f"{path} holds several lists of classes that differ. Keep one.")
         return names
     if isinstance(document, Mapping):
         raise _bad_indices(path)

@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -44,6 +44,11 @@ class Classes:
                 aliases[index] = (synset[1], *([synset[2], *synonyms] if synonyms else []))
         return cls(tuple(names), aliases, guessed)
 
+    def counted_from_one(self) -> Self:
+        """The label 1 then stands for the first output, in the bundle too."""
+        aliases = {i: (*self.aliases.get(i, ()), str(i + 1)) for i in range(len(self.names))}
+        return replace(self, aliases=aliases)
+
     def candidates(self, label: str) -> list[int]:
         """The outputs that a label may mean: by exact name, else loosely, else as an index."""
         exact, loose_names, loose_aliases = self._lookups
@@ -58,6 +63,8 @@ class Classes:
         index = int(number[1])
         if any(map(INDEX.fullmatch, self.names)):  # numbers are names here, not positions
             return exact.get(str(index), [])
+        if "1" in self.aliases.get(0, ()):
+            return loose_aliases.get(str(index), [])
         return [index] if index < len(self.names) else []
 
     def index(self, label: str, source: Path) -> int:
@@ -68,6 +75,13 @@ class Classes:
             raise UsageError(
                 f"The label {label!r} in {source} fits several outputs: {found}. Use the output's "
                 "number or its WordNet id as the label."
+            )
+        number = _number(label)
+        if number == len(self.names) and not any(map(INDEX.fullmatch, self.names)):
+            raise UsageError(
+                f"The label {label!r} in {source} is past the last output, {number - 1}. If the "
+                "labels count from 1, calibrate with a --classes list that does too: each line as "
+                "1,NAME."
             )
         known = [*self.names, *(alias for names in self.aliases.values() for alias in names)]
         nearest = difflib.get_close_matches(label, known, n=1, cutoff=0.4)
@@ -115,8 +129,13 @@ def choose_classes(
         return Classes.from_entries(distinct_names(given, "`classes`"))
     if given is not None:
         used = set(map(_loosely, labels))
-        entries = read_class_list(Path(given), count, lambda name: _loosely(name) in used)
-        return Classes.from_entries(entries)
+        listed = read_class_list(Path(given), count, lambda name: _loosely(name) in used)
+        classes = Classes.from_entries(list(listed.values()))
+        numbers = set(map(_number, labels)) - {None}
+        named_so = any(map(INDEX.fullmatch, classes.names))
+        # A list may count from 1 beside labels that are the outputs' numbers.
+        from_one = 0 not in listed and 0 not in numbers and not named_so
+        return classes.counted_from_one() if from_one else classes
 
     own = Classes.from_entries(from_model) if from_model else None
     if own and 2 * sum(bool(own.candidates(label)) for label in labels) >= len(labels):
@@ -128,6 +147,8 @@ def choose_classes(
         return own
     if all((number := INDEX.fullmatch(label)) and int(number[1]) < count for label in labels):
         return Classes.from_entries([str(index) for index in range(count)], guessed=bool(labels))
+    if set(map(_number, labels)) == set(range(1, count + 1)):
+        return Classes.from_entries([str(index + 1) for index in range(count)], guessed=True)
     for dataset in datasets:
         if len(dataset.class_names) == count:
             return Classes.from_entries(dataset.class_names, guessed=True)
@@ -140,6 +161,10 @@ def choose_classes(
         f"The model has {count} classes, but {found}, so their order is unknown. If this is the "
         "right data, list all classes in output order, one a line, and pass --classes FILE."
     )
+
+
+def _number(label: str) -> int | None:
+    return int(match[1]) if (match := INDEX.fullmatch(label)) else None
 
 
 def _loosely(name: str) -> str:

@@ -1,4 +1,4 @@
-"""A set of images: a folder with a subfolder per class, a CSV, or any folder of images."""
+"""A set of images: a folder with a subfolder per class, a label file, or any folder of images."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,10 +14,12 @@ from sircplus_calibration.data.text import composed
 
 PathLike = str | os.PathLike[str]
 
+_USUAL_LABEL_FILES = ("_classes.csv", "metadata.jsonl", "metadata.csv", "labels.csv")
+
 
 @dataclass(frozen=True)
 class Dataset:
-    """`labels` follows `paths`. `class_folders` includes the empty ones, in sorted order."""
+    """`labels` follows `paths`. `class_folders` includes the empty ones, in their order."""
 
     source: Path
     paths: list[Path]
@@ -28,6 +30,13 @@ class Dataset:
     @property
     def class_names(self) -> list[str]:
         return self.class_folders or sorted(set(self.labels or ()))
+
+    @property
+    def lacks_labels(self) -> str:
+        """The start of a refusal, which points to a label file that lies among the images."""
+        files = filter(Path.is_file, (self.source / name for name in _USUAL_LABEL_FILES))
+        file = next(files, None)
+        return f"{self.source} has no labels" + (f" (to use {file}, give that)" if file else "")
 
     def without_labels(self) -> "Dataset":
         return Dataset(self.source, sorted(self.paths + self.unsorted))
@@ -41,36 +50,51 @@ def pooled(datasets: Sequence[Dataset]) -> Dataset:
         return Dataset(datasets[0].source, sorted({*paths, *unsorted}))
     labels = [label for dataset in datasets for label in dataset.labels or ()]
     images = sorted(set(zip(paths, labels, strict=True)))
-    names = {name for dataset in datasets for name in dataset.class_names}
+    names = sorted({name for dataset in datasets for name in dataset.class_names})
+    names = next((d.class_folders for d in datasets if len(d.class_folders) == len(names)), names)
     return Dataset(
         datasets[0].source,
         paths=[path for path, _ in images],
         labels=[label for _, label in images],
-        class_folders=sorted(names) if any(d.class_folders for d in datasets) else [],
+        class_folders=names if any(d.class_folders for d in datasets) else [],
         unsorted=unsorted,
     )
 
 
-def read_datasets(sources: Iterable[PathLike], wanted: Split | None = None) -> list[Dataset]:
+Source = PathLike | Dataset
+
+
+def distinct_sources(sources: Iterable[Source]) -> list[Source]:
+    """An option's values, each once."""
+    return list({id(s) if isinstance(s, Dataset) else s: s for s in sources}.values())
+
+
+def read_datasets(
+    sources: Iterable[Source], wanted: Split | None = None, images: Sequence[Path] = ()
+) -> list[Dataset]:
     """The sets of an option that may repeat."""
-    return [read_dataset(source, wanted) for source in dict.fromkeys(sources)]
+    return [read_dataset(source, wanted, images) for source in distinct_sources(sources)]
 
 
-def read_dataset(source: PathLike, wanted: Split | None = None) -> Dataset:
-    """`wanted` picks the rows of a CSV that lists training images beside others."""
+def read_dataset(
+    source: Source, wanted: Split | None = None, images: Sequence[Path] = ()
+) -> Dataset:
+    """For a label file, `wanted` picks its rows and `images` are folders to look in."""
+    if isinstance(source, Dataset):
+        return source
     path = Path(source)
     if not path.exists():
         raise UsageError(f"{path} does not exist. Relative paths start from {Path.cwd()}.")
     with _readable():
-        dataset = _read_folder(path) if path.is_dir() else _read_file(path, wanted)
+        dataset = _read_folder(path) if path.is_dir() else _read_file(path, wanted, images)
     if not dataset.paths:
         raise UsageError(f"There are no images in {path}.")
     return dataset
 
 
-def read_named_sets(source: PathLike) -> dict[str, list[Path]]:
+def read_named_sets(source: Source, images: Sequence[Path] = ()) -> dict[str, list[Path]]:
     """Unlabelled sets: one for each subfolder, and one for the images that lie beside them."""
-    dataset = read_dataset(source)
+    dataset = read_dataset(source, images=images)
     own_name = composed(dataset.source.resolve().stem)
     sets = {own_name: list(dataset.unsorted)} if dataset.unsorted else {}
     for path, name in zip(
@@ -80,15 +104,15 @@ def read_named_sets(source: PathLike) -> dict[str, list[Path]]:
     return sets
 
 
-def _read_file(path: Path, wanted: Split | None) -> Dataset:
+def _read_file(path: Path, wanted: Split | None, images: Sequence[Path]) -> Dataset:
     if is_image(path):
         raise UsageError(f"{path} is one image. Give a folder of images, or a CSV that lists them.")
     if path.suffix.lower() in (".zip", ".tar", ".gz", ".tgz"):
         raise UsageError(f"{path} is an archive. Unpack it, and give the folder.")
-    listed = read_label_file(path, wanted)
+    listed, classes = read_label_file(path, wanted, images)
     paths = sorted(listed)
     labels = [label for image in paths if (label := listed[image]) is not None]
-    return Dataset(path, paths, labels or None)
+    return Dataset(path, paths, labels or None, classes)
 
 
 def _read_folder(folder: Path) -> Dataset:

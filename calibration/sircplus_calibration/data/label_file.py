@@ -1,153 +1,160 @@
-"""A CSV of image paths and labels. The columns are known by their content, not their position."""
+"""A CSV or JSON file of images and labels. Columns are known by their content, not by position."""
 
-import os
-import unicodedata
-from collections import Counter
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from sircplus.errors import UsageError
 from sircplus.images.files import has_image_suffix
-from sircplus_calibration.data.split_column import (
-    Split,
-    check_hides_no_training,
-    lines_of,
-    read_splits,
-)
+from sircplus_calibration.data.image_finder import ImageFinder
+from sircplus_calibration.data.label_columns import read_columns
+from sircplus_calibration.data.label_records import is_json, record_rows
+from sircplus_calibration.data.split_column import Split
 from sircplus_calibration.data.text import (
     DELIMITERS,
-    column_headed,
-    composed,
+    Rows,
+    cell_at,
     read_text,
     split_rows,
     unclosed_quote,
 )
-from sircplus_calibration.run_log import logger
 
-_LABEL_HEADERS = ("label", "labels", "class", "class_name", "category", "target", "y")
+_ID_HEADING = re.compile(r"(?i)(.*[ _])?(id|id_code|image|img|(file|image|img)_?(name|id)?)")
 _ROWS_TO_SNIFF = 200
 _LONGEST_TO_SNIFF = 10_000
 
-Rows = dict[int, list[str]]
+
+class Listing(NamedTuple):
+    """The labels are all None if the file lists only images. `classes` has a one-hot header."""
+
+    labels: dict[Path, str | None]
+    classes: list[str]
 
 
-def read_label_file(path: Path, wanted: Split | None = None) -> dict[Path, str | None]:
-    """Each listed image with its label; all None if the file lists only paths.
+class _Layout(NamedTuple):
+    delimiter: str
+    column: int
+    ids: bool
 
-    Of a file that lists several sets, only the `wanted` one is read.
-    """
-    folder, text = path.parent, read_text(path)
-    delimiter, path_column = _find_paths(path, text)
-    rows = split_rows(path, text, delimiter)
+
+def read_label_file(
+    path: Path, wanted: Split | None = None, images: Sequence[Path] = ()
+) -> Listing:
+    """Of a file that lists several sets, only the `wanted` one is read."""
+    finder, text = ImageFinder(path.parent, images), read_text(path)
+    rows, (delimiter, column, ids) = _read_rows(path, text, finder)
+    place = f"{path}, {'line' if delimiter else 'record'}"
 
     def names_image(row: list[str]) -> bool:
-        cell = _cell(row, path_column)
-        return bool(cell) and (has_image_suffix(cell) or _is_file(_locate(folder, cell)))
+        cell = cell_at(row, column)
+        return has_image_suffix(cell) or bool(finder.find(cell, ids=ids))
 
-    for line, row in rows.items():
+    for line, row in rows.items() if delimiter else ():
         inner = [part for cell in row for part in cell.split("\n")[1:]]
         if any(names_image([c.strip(' "') for c in part.split(delimiter)]) for part in inner):
             raise unclosed_quote(path, line)
     listed = {line: row for line, row in rows.items() if names_image(row)}
-    first = min(listed, default=0)
-    header = next((row for line, row in reversed(rows.items()) if line < first), [])
-    label_column, others = _read_columns(path, header, listed, path_column, wanted)
-    body = {n: row for n, row in rows.items() if n >= first and row != header and n not in others}
+    above = [line for line in rows if line < min(listed, default=0)]
+    # The id of a missing file looks like any other word, so it must not pass for a heading.
+    headed = [line for line in above if ids and _ID_HEADING.fullmatch(cell_at(rows[line], column))]
+    top = max(headed or above, default=-1) if delimiter else 0
+    header = rows.get(top, [])
+    body = {n: row for n, row in rows.items() if n > top and row != header}
+    if ids:
+        listed |= {n: row for n, row in body.items() if cell_at(row, column) and all(row[:2])}
+    columns = read_columns(path, header, listed, column, wanted)
 
     labels: dict[Path, str | None] = {}
+    cells: dict[Path, str] = {}
     for line, row in body.items():
-        if not _cell(row, path_column):
+        if line in columns.other_sets or not (cell := cell_at(row, column)):
             continue
-        image = _locate(folder, _cell(row, path_column))
-        label = None if label_column is None else composed(_cell(row, label_column))
-        if label == "":
+        image, *others = finder.find(cell, ids=ids) or [finder.as_written(cell)]
+        if others:
+            raise UsageError(
+                f"{place} {line}: {cell} may be {image} or {others[0]}. Write its whole path, or "
+                "give --images only the folder that is meant."
+            )
+        if Path(first := cells.setdefault(image, cell)) != Path(cell) and images:
+            raise UsageError(
+                f"{place} {line}: {cell} and {first} both lead to {image}. Give --images the "
+                "folder from which these paths start."
+            )
+        found = columns.labels(row) if columns.labels else None
+        if found == []:
             if not names_image(row):
                 continue  # a footer or a comment
-            raise UsageError(f"{path}, line {line}: {image.name} has no label.")
-        if labels.setdefault(image, label) != label:
+            raise UsageError(f"{place} {line}: {image.name} has no label.")
+        label = found[0] if found else None
+        one, *more = dict.fromkeys([labels.setdefault(image, label), *(found or ())])
+        if more:
             raise UsageError(
-                f"{path}, line {line}: {image.name} is both {labels[image]!r} and {label!r}."
+                f"{place} {line}: {image.name} is both {one!r} and {more[0]!r}. Give it one label."
             )
-    return labels
+    return Listing(labels, columns.classes)
 
 
-def _find_paths(path: Path, text: str) -> tuple[str, int]:
-    """The delimiter and the column with which most cells name real files."""
-    head = islice(filter(None, text.split("\n")), _ROWS_TO_SNIFF)
-    hits = Counter(
-        (delimiter, column)
-        for line in head
+def _read_rows(path: Path, text: str, finder: ImageFinder) -> tuple[Rows, _Layout]:
+    """A JSON file's layout has no delimiter."""
+    if is_json(path, text):
+        rows = record_rows(path, text)
+        return rows, _find_paths(path, {"": list(islice(rows.values(), _ROWS_TO_SNIFF))}, finder)
+    head = list(islice(filter(None, text.split("\n")), _ROWS_TO_SNIFF))
+    readings = {
+        delimiter: [
+            row
+            for line in head
+            for row in split_rows(path, line[:_LONGEST_TO_SNIFF], delimiter).values()
+        ]
         for delimiter in DELIMITERS + " "
-        for row in split_rows(path, line[:_LONGEST_TO_SNIFF], delimiter).values()
-        for column, cell in enumerate(row)
-        if cell and _is_file(_locate(path.parent, cell))
-    )
-    if not hits:
-        raise UsageError(
-            f"No row of {path} names an image file that exists. Each row needs a path and a "
-            f"label, and the path is absolute or starts from {path.parent.resolve()}."
-        )
-    return hits.most_common(1)[0][0]
-
-
-def _read_columns(
-    path: Path, header: list[str], rows: Rows, paths: int, wanted: Split | None
-) -> tuple[int | None, set[int]]:
-    """The column of the labels, and the lines that belong to other sets than the wanted one."""
-    filled = {column for row in rows.values() for column, cell in enumerate(row) if cell} - {paths}
-    cells = {
-        column: {line: _cell(row, column) for line, row in rows.items()}
-        for column in sorted(filled - {column_headed(header, _LABEL_HEADERS, filled)})
     }
-    headings = {column: _cell(header, column) for column in cells}
-    split_columns, splits = read_splits(headings, cells)
-    labels = _find_labels(path, header, filled - split_columns)
-    if wanted == "val" and not splits:
-        for column in sorted(cells.keys() - {labels}):
-            check_hides_no_training(path, headings[column], cells[column].values())
-    if wanted is None or not splits:
-        return labels, set()
-    lines = lines_of(wanted, splits)
-    if wanted == "val":  # an image may be listed in both sets
-        trained = {rows[line][paths] for line, split in splits.items() if split == "train"}
-        lines = {line for line in lines if rows[line][paths] not in trained}
-    if not lines:
+    layout = _find_paths(path, readings, finder)
+    return split_rows(path, text, layout.delimiter), layout
+
+
+def _find_paths(
+    path: Path, readings: Mapping[str, list[list[str]]], finder: ImageFinder
+) -> _Layout:
+    """The delimiter and the column with which most cells name real files."""
+    columns: dict[tuple[str, int], list[str]] = defaultdict(list)
+    for delimiter, rows in readings.items():
+        for row in rows:
+            for column, cell in enumerate(row):
+                columns[delimiter, column].append(cell)
+    hits = Counter({key: _hits(cells, finder, ids=False) for key, cells in columns.items()})
+    if +hits:
+        return _Layout(*hits.most_common(1)[0][0], ids=False)
+    names = [cell for cells in columns.values() for cell in cells if has_image_suffix(cell)]
+    hits = Counter({key: _hits(set(cells), finder, ids=True) for key, cells in columns.items()})
+    if names or not +hits:
+        raise _no_images(path, finder, min(names, key=len, default=None))
+    # A column of row numbers or of numbered labels may fit files named 0, 1, 2 as well.
+    delimiter = hits.most_common(1)[0][0][0]
+    fitting = [key for key in +hits if key[0] == delimiter]
+    headed = [key for key in fitting if any(map(_ID_HEADING.fullmatch, columns[key][:10]))]
+    if len(headed or fitting) > 1:
         raise UsageError(
-            f"{path} lists only training images, by its column {headings[min(split_columns)]!r}. "
-            "--val needs images that the model never trained on."
+            f"Several columns of {path} could hold the images' ids. Head only the right one `id`, "
+            "or write the extensions."
         )
-    if len(lines) < len(rows):
-        logger.info("%s lists several sets. Taking %d of its %d rows.", path, len(lines), len(rows))
-    return labels, rows.keys() - lines
+    return _Layout(*(headed or fitting)[0], ids=True)
 
 
-def _find_labels(path: Path, header: list[str], filled: set[int]) -> int | None:
-    if (column := column_headed(header, _LABEL_HEADERS, filled)) is not None:
-        if max(filled) >= len(header):
-            raise UsageError(
-                f"{path} has rows with more cells than its header. Put quotes around labels that "
-                "contain the delimiter."
-            )
-        return column
-    if len(filled) > 1:
-        raise UsageError(
-            f"{path} has {len(filled)} columns besides the paths. Head the one with the labels "
-            "`label`, and put quotes around labels that contain the delimiter."
+def _hits(cells: Iterable[str], finder: ImageFinder, *, ids: bool) -> int:
+    return sum(bool(finder.find(cell, ids=ids)) for cell in cells)
+
+
+def _no_images(path: Path, finder: ImageFinder, example: str | None) -> UsageError:
+    if finder.folders:
+        folders = " or ".join(map(str, finder.folders))
+        advice = f"Each row needs the path, name or id of an image below {folders}."
+    else:
+        advice = (
+            f"A path is absolute or starts from {path.parent.resolve()}. If the images are in "
+            "another folder, give it with --images FOLDER; a name or an id is then enough."
         )
-    return filled.pop() if filled else None
-
-
-def _cell(row: list[str], column: int) -> str:
-    return row[column] if column < len(row) else ""
-
-
-def _is_file(path: Path) -> bool:
-    return os.path.isfile(path)  # noqa: PTH113 (Path.is_file raises on a name that is too long)
-
-
-def _locate(folder: Path, cell: str) -> Path:
-    name = cell.replace("\\", "/")
-    if name.isascii():
-        return folder / name
-    spellings = [folder / unicodedata.normalize(form, name) for form in ("NFC", "NFD")]
-    return next(filter(_is_file, spellings), folder / name)
+    such = f", such as {example!r}" if example else ""
+    return UsageError(f"No row of {path} names an image file that exists{such}. {advice}")

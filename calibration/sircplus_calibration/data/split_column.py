@@ -90,4 +90,9 @@ def _flagged_split(heading: str, cells: Mapping[int, str]) -> Split | None:
     """The set that a column of true and false marks, under a heading such as `is_valid`."""
     if not all(cell.casefold() in _FLAGS for cell in set(cells.values())):
         return None
+    return split_flagged_by(heading)
+
+
+def split_flagged_by(heading: str) -> Split | None:
+    """The set that a heading such as `is_valid` would mark."""
     return split_named(re.sub(r"(?i)^(is|(used[\s_-]?)?(in|for))[\s_-]?", "", heading))

@@ -13,6 +13,8 @@ from sircplus.errors import UsageError
 
 DELIMITERS = ",;\t|"
 
+Rows = dict[int, list[str]]
+
 _ENCODINGS = ("utf-8", "windows-1252")
 
 
@@ -28,7 +30,7 @@ def read_text(path: Path) -> str:
     return re.sub("\r\n?", "\n", text).replace("\ufeff", "").replace("\x1a", "")
 
 
-def split_rows(path: Path, text: str, delimiter: str) -> dict[int, list[str]]:
+def split_rows(path: Path, text: str, delimiter: str) -> Rows:
     """The rows that are not blank, by the line on which they start, with their cells stripped."""
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     rows, line = {}, 1
@@ -47,6 +49,11 @@ def unclosed_quote(path: Path, line: int) -> UsageError:
     return UsageError(
         f'{path}, line {line}: a cell runs on over later rows. Close or remove its opening ".'
     )
+
+
+def cell_at(row: list[str], column: int) -> str:
+    """Empty beyond the end of a short row."""
+    return row[column] if column < len(row) else ""
 
 
 def column_headed(header: list[str], names: Sequence[str], among: Collection[int]) -> int | None:

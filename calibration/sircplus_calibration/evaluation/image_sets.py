@@ -17,7 +17,13 @@ from sircplus.images.preprocessing import Preprocessing
 from sircplus.parallel import batched
 from sircplus_calibration.data.checks import check_not_a_parent
 from sircplus_calibration.data.classes import Classes
-from sircplus_calibration.data.datasets import read_datasets, read_named_sets
+from sircplus_calibration.data.datasets import (
+    Dataset,
+    Source,
+    distinct_sources,
+    read_datasets,
+    read_named_sets,
+)
 from sircplus_calibration.evaluation.noise import noise_image
 from sircplus_calibration.execution.extraction import Extraction, Features
 from sircplus_calibration.execution.tasks import FILES_PER_TASK
@@ -53,16 +59,18 @@ class ImageSet:
             yield replace(rows, positions=np.array(positions))
 
 
-def read_id_set(sources: Sequence[Path], manifest: Manifest) -> ImageSet:
+def read_id_set(
+    sources: Sequence[Source], manifest: Manifest, folders: Sequence[Path] = ()
+) -> ImageSet:
     """All the sources as one set."""
-    datasets = read_datasets(sources, "test")
+    datasets = read_datasets(sources, "test", folders)
     if not datasets:
         raise UsageError("`id` is an empty list. Give at least one folder or CSV.")
     for dataset in datasets:
         check_not_a_parent(dataset)
         if dataset.labels is None:
             raise UsageError(
-                f"{dataset.source} has no labels, so right and wrong answers cannot be told apart. "
+                f"{dataset.lacks_labels}, so right and wrong answers cannot be told apart. "
                 "Give --id a folder with a subfolder for each class, or a CSV of path and label."
             )
     images = labelled_images(datasets, Classes.of_bundle(manifest))
@@ -70,13 +78,19 @@ def read_id_set(sources: Sequence[Path], manifest: Manifest) -> ImageSet:
     return ImageSet(" + ".join(names), images.labels, images.paths)
 
 
-def read_ood_sets(sources: Sequence[Path], noise_images: int) -> list[ImageSet]:
+def read_ood_sets(
+    sources: Sequence[Source], noise_images: int, folders: Sequence[Path] = ()
+) -> list[ImageSet]:
     """Sets of the same name from different sources stay apart, as `name (2)`."""
     sets: dict[str, ImageSet] = {}
-    for source in dict.fromkeys(sources):
-        built_in = str(source).lower() == NOISE and not source.exists()
+    for source in distinct_sources(sources):
+        built_in = (
+            not isinstance(source, Dataset)
+            and str(source).lower() == NOISE
+            and not Path(source).exists()
+        )
         found: dict[str, list[Path] | None] = {NOISE: None} if built_in else {}
-        for name, paths in (found or read_named_sets(source)).items():
+        for name, paths in (found or read_named_sets(source, folders)).items():
             candidates = map(as_text, chain([name], (f"{name} ({n})" for n in count(2))))
             unique = next(candidate for candidate in candidates if candidate not in sets)
             labels = np.full(len(paths) if paths else noise_images, UNLABELLED)

@@ -19,7 +19,7 @@ from sircplus_calibration.evaluation.metrics import Costs
 from sircplus_calibration.evaluation.outcomes import Outcomes
 from sircplus_calibration.evaluation.reliability import served_reliability
 from sircplus_calibration.evaluation.results import AtThreshold, Evaluation, Gate, Mistake, SetFacts
-from sircplus_calibration.run_log import RunLog
+from sircplus_calibration.run_log import RunLog, name_images
 
 _MISTAKES_OF_EACH_KIND = 12
 
@@ -38,7 +38,7 @@ def summarize(
     manifest, outcomes = classifier.manifest, measured.outcomes
     ood_names = [images.name for images in sets[1:]]
     facts = [
-        _facts(images, measured.digests[outcomes.sets == number], classifier.rows, log)
+        _facts(images, measured, outcomes.sets == number, classifier.rows, log)
         for number, images in enumerate(sets)
     ]
     at_threshold = outcomes.at_threshold(ood_names, costs, prices)
@@ -100,8 +100,14 @@ def _mistake(
     )
 
 
-def _facts(images: ImageSet, digests: Array, rows: CalibrationRows, log: RunLog) -> SetFacts:
-    seen = int(np.isin(digests, np.concatenate([rows.validation, rows.others])).sum())
+def _facts(
+    images: ImageSet, measured: Measured, own: Array, rows: CalibrationRows, log: RunLog
+) -> SetFacts:
+    digests = measured.digests[own]
+    used = np.isin(digests, np.concatenate([rows.validation, rows.others]))
+    if paths := images.paths:
+        name_images("Used in calibration", [paths[at] for at in measured.positions[own][used]])
+    seen = int(used.sum())
     unreadable = len(images.labels) - len(digests)
     if seen:
         log.warn(

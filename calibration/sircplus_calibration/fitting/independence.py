@@ -16,7 +16,7 @@ from sircplus.errors import UsageError
 from sircplus_calibration.execution.extraction import Features
 from sircplus_calibration.fitting.groups import Groups, find_groups
 from sircplus_calibration.fitting.training import Training
-from sircplus_calibration.run_log import RunLog, logger
+from sircplus_calibration.run_log import RunLog, name_images
 
 # What is left of a set that was mostly copies. If it was mostly seen in training, a small
 # remainder may well be the copies that were missed.
@@ -25,7 +25,6 @@ _FEWEST_GROUPS, _FEWEST_UNSEEN = 25, 60
 _MOST_DISPUTED = 0.05
 # A class with a smaller share of the set may well have been shot only once.
 _LARGE_CLASS = 1 / 30
-_FILES_NAMED = 20
 
 
 @dataclass(frozen=True)
@@ -64,8 +63,8 @@ class Independence:
     def report(self, paths: Sequence[Path], log: RunLog) -> None:
         """Say what was left out, and stop if the rest cannot stand for the set."""
         disputed = np.flatnonzero(self.disputed)
-        for row in disputed[np.argsort(self.groups[disputed], kind="stable")][:_FILES_NAMED]:
-            logger.warning("Also filed under another class: %r", str(paths[row]))
+        in_groups = disputed[np.argsort(self.groups[disputed], kind="stable")]
+        name_images("Also filed under another class", [paths[row] for row in in_groups])
         left, unseen = len(self.kept), len(np.unique(self.groups[~self.trained_on]))
         seen = len(np.unique(self.groups[self.trained_on]))
         if left < min(seen, _FEWEST_UNSEEN):

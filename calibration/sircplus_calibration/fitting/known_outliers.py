@@ -9,7 +9,7 @@ from sircplus.errors import UsageError
 from sircplus.scores.recipe import Recipe, ScoreTable
 from sircplus_calibration.execution.extraction import Features
 from sircplus_calibration.fitting.recipes import fit_secondary
-from sircplus_calibration.run_log import RunLog, logger
+from sircplus_calibration.run_log import RunLog, logger, name_images
 
 NEAREST, DIRECTION = KNOWN_SCORES = ("known_outliers", "known_direction")
 # Every request is compared with each example.
@@ -20,13 +20,18 @@ _GATES = {NEAREST: (1.75, 1.0), DIRECTION: (2.0, 3.0)}
 _FEWEST_FOR_DIRECTION = 20
 
 
-def usable_examples(examples: Features, validation_digests: Array, log: RunLog) -> Features:
+def usable_examples(
+    examples: Features, paths: list[Path], validation_digests: Array, log: RunLog
+) -> Features:
     """The distinct outliers that are not also validation images, up to `MAX_EXAMPLES`."""
     distinct = examples.rows(np.unique(examples.digests, return_index=True)[1])
     own = distinct.rows(~np.isin(distinct.digests, validation_digests))
     if not len(own):
         raise UsageError("Every image in --outliers is also in --val.")
     if len(own) < len(distinct):
+        name_images(
+            "Also in --val", [paths[at] for at in np.setdiff1d(distinct.positions, own.positions)]
+        )
         log.warn(
             f"{len(distinct) - len(own):,} image(s) in --outliers are in --val, and were ignored."
         )

@@ -118,7 +118,7 @@ def extract(
         synthetic = extraction.of_pixels(content, made.pixels, f"{title}: synthetic outliers")
     if inputs.outliers:
         found = extraction.collect(content, inputs.outliers, f"{title}: outliers")
-        known = usable_examples(found, split.digests, extraction.log)
+        known = usable_examples(found, inputs.outliers, split.digests, extraction.log)
         digests.append(found.digests)
 
     training = training or read_training(

@@ -1,25 +1,36 @@
 """Bringing any exporter's graph into one plain form."""
 
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 import onnx.compose
 import onnx.version_converter
-from onnx import numpy_helper
+from onnx import TensorProto, numpy_helper
 
 from sircplus.backends.onnx_runtime import open_session, ort
+from sircplus.errors import UsageError
+from sircplus_calibration.sources.onnx_file import is_bare_squeeze
 
 _OLDEST_OPSET = 13  # the first with per-channel quantization
 
 
 def cleaned(source: onnx.ModelProto) -> onnx.ModelProto:
-    """A copy with any batch size, constants folded, no notes, and every name under `net/`."""
+    """An fp32 copy with any batch size, constants folded, no notes, and names under `net/`."""
     model = onnx.ModelProto()
     model.CopyFrom(source)
     if next(o.version for o in model.opset_import if o.domain in ("", "ai.onnx")) < _OLDEST_OPSET:
-        model = onnx.version_converter.convert_version(model, _OLDEST_OPSET)
+        try:
+            model = onnx.version_converter.convert_version(model, _OLDEST_OPSET)
+        except (RuntimeError, onnx.version_converter.ConvertError) as error:
+            raise UsageError(
+                f"The model's old operators cannot be converted: {error} Export it again, with "
+                f"opset {_OLDEST_OPSET} or later."
+            ) from error
+    _widen(model)
     model.ir_version = max(model.ir_version, 7)
     constants = {tensor.name for tensor in model.graph.initializer}
     (image,) = (given for given in model.graph.input if given.name not in constants)
@@ -29,10 +40,9 @@ def cleaned(source: onnx.ModelProto) -> onnx.ModelProto:
     fixed_batch = batch_axis.dim_value
     batch_axis.dim_param = "batch"
     _forget_shapes(model.graph)
+    _pin_squeezes(model)
 
     model = _folded(model)
-    if any(tensor.data_type == onnx.TensorProto.FLOAT16 for tensor in model.graph.initializer):
-        model = _folded(model)  # the first pass ends by casting half-precision weights for the CPU
     _forget_shapes(model.graph)
     if fixed_batch > 0:
         _free_reshapes(model.graph, fixed_batch)
@@ -40,6 +50,38 @@ def cleaned(source: onnx.ModelProto) -> onnx.ModelProto:
     for index, node in enumerate(model.graph.node):
         node.name = f"{node.op_type}_{index}"
     return onnx.compose.add_prefix(model, "net/")
+
+
+def has_half_precision(model: onnx.ModelProto) -> bool:
+    """Whether any weight or constant is fp16."""
+    tensors = (part for part in _parts(model) if isinstance(part, TensorProto))
+    return any(tensor.data_type == TensorProto.FLOAT16 for tensor in tensors)
+
+
+def _widen(model: onnx.ModelProto) -> None:
+    """A CPU has few fp16 kernels, so folding would take operators such as Softmax apart."""
+    for part in _parts(model):
+        if isinstance(part, TensorProto) and part.data_type == TensorProto.FLOAT16:
+            values = numpy_helper.to_array(part).astype(np.float32)
+            part.CopyFrom(numpy_helper.from_array(values, part.name))
+        elif isinstance(part, onnx.TypeProto.Tensor) and part.elem_type == TensorProto.FLOAT16:
+            part.elem_type = TensorProto.FLOAT
+        elif isinstance(part, onnx.AttributeProto) and part.name in ("to", "dtype"):
+            part.i = TensorProto.FLOAT if part.i == TensorProto.FLOAT16 else part.i
+
+
+def _pin_squeezes(model: onnx.ModelProto) -> None:
+    """Give each bare Squeeze the axes that it drops from a batch of several images."""
+    for index, node in enumerate(model.graph.node):
+        if not is_bare_squeeze(node):
+            continue
+        known = onnx.shape_inference.infer_shapes(model, data_prop=True).graph.value_info
+        shapes = (v.type.tensor_type.shape.dim for v in known if v.name == node.input[0])
+        lengths = [axis.dim_value for axis in next(shapes, ())]
+        if 1 in lengths[1:] and all(lengths[1:]) and not lengths[0]:
+            axes = np.flatnonzero(np.equal(lengths, 1)).astype(np.int64)
+            node.input[1:] = [f"squeezed_axes_{index}"]
+            model.graph.initializer.append(numpy_helper.from_array(axes, node.input[1]))
 
 
 def _folded(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -77,13 +119,19 @@ def _free_reshapes(graph: onnx.GraphProto, batch: int) -> None:
                 graph.initializer.append(numpy_helper.from_array(shape, node.input[1]))
 
 
-def _strip_notes(message: Any) -> None:
+def _strip_notes(model: onnx.ModelProto) -> None:
     """Exporters record stack traces, which hold the paths of the user's machine."""
+    for part in _parts(model):
+        for name in {"doc_string", "metadata_props"} & set(part.DESCRIPTOR.fields_by_name):
+            part.ClearField(name)
+
+
+def _parts(message: Any) -> Iterator[Any]:
+    """The message and every message inside it."""
+    yield message
     for field in message.DESCRIPTOR.fields:
-        if field.name in ("doc_string", "metadata_props"):
-            message.ClearField(field.name)
-        elif field.message_type and field.is_repeated:
+        if field.message_type and field.is_repeated:
             for inner in getattr(message, field.name):
-                _strip_notes(inner)
+                yield from _parts(inner)
         elif field.message_type and message.HasField(field.name):
-            _strip_notes(getattr(message, field.name))
+            yield from _parts(getattr(message, field.name))

@@ -1,11 +1,14 @@
 """Finding the last linear layer, by walking back from the graph's output."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import numpy_helper
+from scipy.special import expit, log_softmax, softmax
 
 from sircplus.arrays import Array
 from sircplus.errors import UsageError
@@ -20,7 +23,15 @@ _RESHAPES = {
     "Dropout",
     "Transpose",
 }
-_SQUASHES = {"Softmax", "LogSoftmax", "Sigmoid"}
+Step = Callable[[Array], Array]
+
+_SQUASHES: dict[str, Step] = {
+    "Softmax": partial(softmax, axis=1),
+    "LogSoftmax": partial(log_softmax, axis=1),
+    "Sigmoid": expit,
+    "Log": np.log,
+    "Exp": np.exp,
+}
 _POOLS = {"GlobalAveragePool", "ReduceMean", "AveragePool"}
 _ARITHMETIC = {"Add", "Sub", "Mul", "Div"}
 
@@ -30,6 +41,8 @@ class Head:
     """logits = weight · features + bias, with the tensors and nodes that compute it.
 
     `rectified` marks SqueezeNet's kind, where a ReLU before the pooling makes that approximate.
+    `ending` leads from the logits to the model's own output. It keeps the order of the classes,
+    and is not served.
     """
 
     weight: Array
@@ -39,6 +52,7 @@ class Head:
     nodes: tuple[str, ...]
     convolutional: bool
     rectified: bool
+    ending: tuple[Step, ...] = ()
 
 
 def find_head(graph: onnx.GraphProto) -> Head:
@@ -48,6 +62,12 @@ def find_head(graph: onnx.GraphProto) -> Head:
     def constant(name: str) -> Array:
         return numpy_helper.to_array(constants[name]).astype(np.float64)
 
+    def affine(node: onnx.NodeProto) -> tuple[Array, Array]:
+        if node.op_type not in _ARITHMETIC | {"BatchNormalization"}:
+            return np.ones(1), np.zeros(1)
+        return _affine(node, [constant(name).ravel() for name in node.input if name in constants])
+
+    ending: list[Step] = []  # last first
     tensor = logits = graph.output[0].name
     after: list[onnx.NodeProto] = []  # the nodes between the layer and the logits, last first
     while (node := producers.get(tensor)) is not None:
@@ -56,9 +76,11 @@ def find_head(graph: onnx.GraphProto) -> Head:
             break
         pooled = any(later.op_type in _POOLS for later in after)
         if node.op_type in _SQUASHES:
+            ending += [_rescaling(later, node, *affine(later)) for later in after]
+            ending.append(_SQUASHES[node.op_type])
             logits, after = node.input[0], []
         elif (
-            node.op_type in _RESHAPES | _POOLS | {"Log"}
+            node.op_type in _RESHAPES | _POOLS
             or (node.op_type == "Relu" and pooled)
             or (node.op_type in ("Add", "Mul") and len(variables) == 1)
             or (
@@ -74,10 +96,8 @@ def find_head(graph: onnx.GraphProto) -> Head:
 
     weight, bias = _layer(node, [constant(name) for name in node.input[1:] if name])
     for later in reversed(after):
-        if later.op_type in _ARITHMETIC | {"BatchNormalization"}:
-            values = [constant(name).ravel() for name in later.input if name in constants]
-            scale, shift = _affine(later, values)
-            weight, bias = weight * np.reshape(scale, (-1, 1)), bias * scale + shift
+        scale, shift = affine(later)
+        weight, bias = weight * np.reshape(scale, (-1, 1)), bias * scale + shift
     return Head(
         weight=weight,
         bias=bias,
@@ -86,7 +106,18 @@ def find_head(graph: onnx.GraphProto) -> Head:
         nodes=tuple(part.name for part in (node, *after)),
         convolutional=node.op_type == "Conv",
         rectified=any(later.op_type == "Relu" for later in after),
+        ending=tuple(reversed(ending)),
     )
+
+
+def _rescaling(node: onnx.NodeProto, squash: onnx.NodeProto, scale: Array, shift: Array) -> Step:
+    """What follows a softmax is dropped with it, so it must treat all classes alike."""
+    if np.ptp(scale) or np.ptp(shift) or scale[0] <= 0:
+        raise UsageError(
+            f"The model's {squash.op_type} is followed by a {node.op_type} node that can change "
+            "which class wins. Export it without that node, or apply the same to the logits."
+        )
+    return lambda values: values * scale[0] + shift[0]
 
 
 def _layer(node: onnx.NodeProto, constants: list[Array]) -> tuple[Array, Array]:

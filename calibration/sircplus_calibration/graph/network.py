@@ -6,14 +6,13 @@ import numpy as np
 import onnx
 import onnx.utils
 from onnx import TensorProto, helper, numpy_helper
-from scipy.special import expit, log_softmax, softmax
 
 from sircplus.arrays import Array, Tensors
 from sircplus.backends.base import FEATURES, LOGITS, PIXELS
 from sircplus.backends.cpu import CpuBackend
 from sircplus.errors import UsageError
 from sircplus.images.preprocessing import Preprocessing
-from sircplus_calibration.graph.cleanup import cleaned
+from sircplus_calibration.graph.cleanup import cleaned, has_half_precision
 from sircplus_calibration.graph.head import Head, find_head
 from sircplus_calibration.graph.probes import probe_pixels
 from sircplus_calibration.sources.source import Export, ModelSource
@@ -161,7 +160,7 @@ def _output_nodes(graph: onnx.GraphProto, head: Head) -> list[onnx.NodeProto]:
     features.add("Cast", to=TensorProto.FLOAT)
     if head.convolutional:
         features.add("GlobalAveragePool")
-    features.add("Flatten")
+    features.add("Reshape", np.array([-1, head.weight.shape[1]], np.int64))
     logits = _Chain(graph, head.logits, LOGITS)
     logits.add("Cast", to=TensorProto.FLOAT)
     logits.add("Reshape", np.array([-1, len(head.bias)], np.int64))
@@ -184,7 +183,9 @@ def _check(
     if not np.isfinite(original).all():
         raise UsageError("The model's output is NaN or infinite. Check its weights and --std.")
     try:
-        logits, features = CpuBackend().engine(graph.SerializeToString()).run(pixels)
+        engine = CpuBackend().engine(graph.SerializeToString())
+        engine.run(pixels[:1])
+        logits, features = engine.run(pixels)
     except Exception as error:
         raise UsageError(
             "The graph is tied to one batch size. Pass the PyTorch model itself, or export it "
@@ -192,12 +193,12 @@ def _check(
             f'dynamic_shapes=({{0: "batch"}},)). The failure: {error}'
         ) from error
 
-    half = any(t.data_type == TensorProto.FLOAT16 for t in graph.graph.initializer)
-    tolerance = _HALF_PRECISION_TOLERANCE if half else _TOLERANCE
-    forms = [logits, softmax(logits, axis=1), log_softmax(logits, axis=1), expit(logits)]
-    if len(head.bias) == 1:
-        forms = [2 * logits[:, 1:], expit(2 * logits[:, 1:])]
-    if not any(_close(form, original, tolerance) for form in forms):
+    tolerance = _HALF_PRECISION_TOLERANCE if has_half_precision(export.model) else _TOLERANCE
+    output = 2 * logits[:, 1:] if len(head.bias) == 1 else logits
+    with np.errstate(all="ignore"):
+        for step in head.ending:
+            output = step(output)
+    if not _close(output, original, tolerance):
         raise UsageError(
             "The exported graph does not give the original model's output. The model must be "
             "deterministic, and must treat each image of a batch on its own."

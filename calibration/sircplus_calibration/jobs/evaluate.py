@@ -39,8 +39,8 @@ def evaluate(options: EvaluateOptions) -> Evaluation:
         raise UsageError("--checkpoint holds weights for --model, which is missing. Give both.")
     opened, log = Bundle.open(options.bundle), RunLog(progress=options.progress)
     preprocessing = opened.manifest.preprocessing
-    sets = [read_id_set(options.id, opened.manifest)]
-    sets += read_ood_sets(options.ood, options.noise_images)
+    sets = [read_id_set(options.id, opened.manifest, options.images)]
+    sets += read_ood_sets(options.ood, options.noise_images, options.images)
     check_outputs([file for file in (options.json, options.html) if file], options.bundle)
     target = opened.manifest.target
     prices = choose_prices(options, Classes.of_bundle(opened.manifest)) or target.prices

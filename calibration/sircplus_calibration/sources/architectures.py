@@ -1,4 +1,4 @@
-"""Building a PyTorch model: from timm, torchvision, the user's own code or an object in hand."""
+"""Building a PyTorch model: from a library, the user's own code or an object in hand."""
 
 import contextlib
 import copy
@@ -15,6 +15,7 @@ import torchvision
 from torch import nn
 
 from sircplus.errors import UsageError
+from sircplus_calibration.sources.hugging_face import from_transformers
 from sircplus_calibration.sources.source import Declared
 
 Model = TypeVar("Model")
@@ -34,7 +35,11 @@ def build(
         name, module = model, _from_timm(model.removeprefix("timm:"), pretrained, size)
     elif model.startswith("torchvision:"):
         name = model
-        module, declared = _from_torchvision(model.removeprefix("torchvision:"), pretrained)
+        module, declared = _from_torchvision(model.removeprefix("torchvision:"), pretrained, size)
+    elif model.startswith("hf:"):
+        spec = model.removeprefix("hf:")
+        name = f"hf:{Path(spec).resolve().name}" if Path(spec).is_dir() else model
+        module, declared = from_transformers(spec, pretrained, size)
     else:
         name, module = Path(model).name, _from_callable(model)
     if not isinstance(module, nn.Module):
@@ -67,7 +72,9 @@ def _from_timm(name: str, pretrained: bool, size: tuple[int, int] | None) -> obj
         raise UsageError(f"timm cannot load {name}: {error} {advice}") from error
 
 
-def _from_torchvision(spec: str, pretrained: bool) -> tuple[object, Declared]:
+def _from_torchvision(
+    spec: str, pretrained: bool, size: tuple[int, int] | None
+) -> tuple[object, Declared]:
     name, _, tag = spec.partition(".")
     known = torchvision.models.list_models(torchvision.models)
     if name not in known:
@@ -78,15 +85,21 @@ def _from_torchvision(spec: str, pretrained: bool) -> tuple[object, Declared]:
     # Their published weights, from which fine-tuning starts, rescale the input inside the model.
     inception = {"transform_input": True, "aux_logits": False, "init_weights": False}
     arguments = inception if name in ("googlenet", "inception_v3") and not pretrained else {}
+    transform = weights.transforms()
+    side = transform.crop_size[0]
+    size = size or (side, side)
+    # These learn an embedding of each position, so they are built for one size.
+    sized: dict[str, Any] = {"vit": {"image_size": size[0]}, "maxvit": {"input_size": size}}
+    shape = {} if pretrained else sized.get(name.partition("_")[0], {})
     try:
         with contextlib.redirect_stdout(sys.stderr):
             module = torchvision.models.get_model(
-                name, weights=weights if pretrained else None, **arguments
+                name, weights=weights if pretrained else None, **arguments, **shape
             )
+    except (AssertionError, ValueError) as error:
+        raise UsageError(f"{name} cannot be built for that --input-size: {error}") from error
     except (OSError, RuntimeError) as error:
         raise UsageError(f"torchvision cannot download {name}: {error}. {_NO_DOWNLOAD}") from error
-    transform = weights.transforms()
-    side = transform.crop_size[0]
     return module, Declared(
         size=(side, side),
         channels=3,

@@ -2,7 +2,6 @@
 
 import json
 import re
-import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ import safetensors.torch
 import torch
 
 from sircplus.errors import UsageError
+from sircplus_calibration.sources.pickles import loadable
 from sircplus_calibration.sources.records import Records, read_records
 from sircplus_calibration.sources.stand_ins import plain, stand_in
 from sircplus_calibration.sources.weights import SHADOW, Weights
@@ -34,7 +34,10 @@ class Checkpoint:
 def read_checkpoint(path: Path) -> Checkpoint:
     """Stops with advice for a file that holds no weights which can be read safely."""
     if path.is_dir():
-        raise UsageError(f"The checkpoint {path} is a folder. Give the weights' file inside it.")
+        raise UsageError(
+            f"The checkpoint {path} is a folder. Give the weights' file inside it; or, if "
+            f"transformers wrote it, --model hf:{path}."
+        )
     if not path.is_file():
         raise UsageError(f"The checkpoint {path} does not exist.")
     try:
@@ -53,12 +56,10 @@ def read_checkpoint(path: Path) -> Checkpoint:
 def _load(path: Path) -> Any:
     if path.suffix.lower() == ".safetensors":
         return _metadata(path) | {"state_dict": safetensors.torch.load_file(path)}
-    others = []
-    if zipfile.is_zipfile(path):
-        others = torch.serialization.get_unsafe_globals_in_checkpoint(path)
+    file, others = loadable(path)
     stand_ins: list[Any] = [(stand_in(name), name) for name in others]
     with torch.serialization.safe_globals(stand_ins):
-        return torch.load(path, map_location="cpu", weights_only=True)
+        return torch.load(file, map_location="cpu", weights_only=True)
 
 
 def _metadata(path: Path) -> dict[str, Any]:

@@ -28,6 +28,12 @@ class Setup:
     preprocessing: Preprocessing
     ema: bool | None = None
     transform_input: bool | None = None
+    channels_last: bool | None = None
+
+    @property
+    def switches(self) -> tuple[bool | None, bool | None, bool | None]:
+        """The arguments of `ModelSource.switched`."""
+        return self.ema, self.transform_input, self.channels_last
 
     def as_options(self) -> dict[str, str]:
         """How the command line says each setting of `Declared.assumed`."""
@@ -40,6 +46,7 @@ class Setup:
             "bgr": "--bgr" if used.bgr else "--no-bgr",
             "ema": "--ema" if self.ema else "--no-ema",
             "transform_input": f"--{'' if self.transform_input else 'no-'}transform-input",
+            "channels_last": f"--{'' if self.channels_last else 'no-'}channels-last",
         }
 
 
@@ -52,6 +59,7 @@ def settled_by(given: InputOptions) -> set[str]:
         "bgr": given.bgr,
         "ema": given.ema,
         "transform_input": given.transform_input,
+        "channels_last": given.channels_last,
     }
     return {setting for setting, value in stated.items() if value is not None}
 
@@ -65,7 +73,13 @@ def resolve_setup(name: str, declared: Declared, given: InputOptions) -> Setup:
             "--transform-input is for torchvision:googlenet and torchvision:inception_v3 with a "
             "--checkpoint. Omit it."
         )
-    switches = ((declared.ema, given.ema), (declared.transform_input, given.transform_input))
+    if given.channels_last is not None and declared.channels_last is None:
+        raise UsageError("--channels-last is for an .onnx file that takes flat rows. Omit it.")
+    switches = (
+        (declared.ema, given.ema),
+        (declared.transform_input, given.transform_input),
+        (declared.channels_last, given.channels_last),
+    )
     chosen = (own if own is None or said is None else said for own, said in switches)
     return Setup(resolve_preprocessing(name, declared, given), *chosen)
 
@@ -86,7 +100,8 @@ def resolve_preprocessing(name: str, declared: Declared, given: InputOptions) ->
             f"{name} does not say how its images were prepared, and a guess would spoil the "
             "threshold. Give what was used in training:\n"
             + "".join(f"  {option:<13} {_HINTS[option]}\n" for option in missing)
-            + f"Most ImageNet models at 224 pixels take: {_IMAGENET_OPTIONS}"
+            + "Copy them from the validation transform, since other values change the answers. "
+            f"torchvision's usual one is {_IMAGENET_OPTIONS}"
         )
     if {len(mean), len(std)} != {channels}:
         raise UsageError(

@@ -14,7 +14,7 @@ _FOREIGN_SUFFIXES = (".h5", ".keras", ".pb", ".tflite", ".pkl")
 def load_source(
     model: object, checkpoint: Path | None = None, size: tuple[int, int] | None = None
 ) -> ModelSource:
-    """`model` is `timm:NAME`, `torchvision:NAME`, `module:callable`, an ONNX path or a module."""
+    """`model` is what `--model` takes, or a module."""
     if isinstance(model, str | os.PathLike):
         spec = model = str(model)
         if spec.lower().endswith(".onnx"):
@@ -28,15 +28,20 @@ def load_source(
             )
         if ":" not in spec and spec.endswith(".py"):
             raise UsageError(f"Add the function or class that builds the model: {spec}:NAME.")
+        if ":" not in spec and Path(spec, "config.json").is_file():
+            raise UsageError(f"For a folder that transformers wrote, use --model hf:{spec}.")
         if ":" not in spec and (Path(spec).exists() or spec.lower().endswith(_FOREIGN_SUFFIXES)):
             raise UsageError(
                 f"{spec} is neither an .onnx file nor a PyTorch model's name. Export a model from "
                 "another framework to ONNX; for PyTorch, use --model timm:NAME --checkpoint FILE."
             )
         if ":" not in spec:
+            likely = f"timm:{spec.removeprefix('timm/')}, torchvision:{spec}"
+            if "/" in spec.removeprefix("timm/"):
+                likely = f"hf:{spec}"
             raise UsageError(
-                f"{spec!r} does not name a model. Use timm:{spec}, torchvision:{spec}, "
-                "module:callable or the path of an .onnx file."
+                f"{spec!r} does not name a model. Use {likely}, module:callable or the path of an "
+                ".onnx file."
             )
     with needs_extra("torch", "A PyTorch model"):
         import onnxscript  # noqa: F401 (the exporter needs it, and would say so far less clearly)

@@ -22,7 +22,7 @@ _MEAN, _STD = (f"{_LEVEL}means?",), (f"{_LEVEL}stds?",)
 _SCORE = "(val_|valid_|test_|eval_)?(acc|accuracy|acc1|acc_1|top1|top_1|prec1)"
 # The accuracy of these very weights comes before that of the best epoch so far.
 _ACCURACY = (_SCORE, f"(best|max)_{_SCORE}", f"{_SCORE}_best")
-_CLASSES = (*NAME_KEYS, "class2idx|idx2class|class_to_index|categories|vocab")
+_CLASSES = (*NAME_KEYS, "class2idx|idx2class|class_to_index|vocab")
 
 _NOT_THIS_MODEL = re.compile(r"optim|schedul|teacher|pretrained|default_cfg|history|^loops$")
 _STATISTICS = re.compile(r"metric|loss|result|stats|score")

@@ -1,5 +1,6 @@
 """What is known of a model once it has been loaded, wherever it came from."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol, Self
@@ -18,9 +19,10 @@ TRAINING_CHOICES = frozenset({"size", "crop", "levels", "bgr"})
 class Declared:
     """The model's own word on its input. Whatever it leaves None must come from the user.
 
-    `ema` and `transform_input` are None for a model that has no such choice. `assumed` names the
-    settings that are guesses: those two, or any of `TRAINING_CHOICES`. `levels_are_layers` says
-    that the mean and deviation come from a wrapper's buffers. `accuracy` is what training measured.
+    `ema`, `transform_input` and `channels_last` are None for a model that has no such choice.
+    `assumed` names the settings that are guesses: those three, or any of `TRAINING_CHOICES`.
+    `levels_are_layers` says that the mean and deviation come from a wrapper's buffers. `accuracy`
+    is what training measured.
     """
 
     size: tuple[int, int] | None = None
@@ -35,6 +37,7 @@ class Declared:
     bgr: bool = False
     ema: bool | None = None
     transform_input: bool | None = None
+    channels_last: bool | None = None
     assumed: frozenset[str] = frozenset()
     accuracy: float | None = None
 
@@ -74,11 +77,25 @@ class ModelSource(Protocol):
     def observe(self, inputs: Array) -> Observation:
         """Run the original on normalized N × C × H × W input."""
 
-    def switched(self, ema: bool | None, transform_input: bool | None) -> Self:
-        """The same model, with those of these two choices that it has."""
+    def switched(
+        self, ema: bool | None, transform_input: bool | None, channels_last: bool | None = None
+    ) -> Self:
+        """The same model, with those of these choices that it has."""
 
     def class_entries(self, count: int) -> list[str] | None:
         """The model's own class names, if it has any for this many outputs."""
+
+
+def own_entries(names: Sequence[str] | None, count: int) -> list[str] | None:
+    """A model's names, unless they are placeholders. ImageNet's get their WordNet ids."""
+    imagenet = imagenet_entries(count)
+    if not names or len(names) != count or all(re.fullmatch(r"LABEL_\d+", n) for n in names):
+        return imagenet
+    pairs = [
+        (name, *entry.split(" ", 1)) for name, entry in zip(names, imagenet or (), strict=False)
+    ]
+    alike = sum(name.replace("_", " ").lower() in words.lower() for name, _, words in pairs)
+    return [f"{synset} {name}" for name, synset, _ in pairs] if alike > 0.8 * count else list(names)
 
 
 def imagenet_entries(count: int) -> list[str] | None:

@@ -18,6 +18,7 @@ from torch import nn
 from sircplus.arrays import Array
 from sircplus.errors import UsageError
 from sircplus.images.preprocessing import Preprocessing
+from sircplus_calibration.data.class_documents import names_in
 from sircplus_calibration.sources.architectures import build, copied
 from sircplus_calibration.sources.batch_norms import watching_batch_norms
 from sircplus_calibration.sources.checkpoints import Checkpoint, read_checkpoint
@@ -27,7 +28,7 @@ from sircplus_calibration.sources.source import (
     Declared,
     Export,
     Observation,
-    imagenet_entries,
+    own_entries,
 )
 from sircplus_calibration.sources.weights import averaged_copy, level_buffers, load_weights
 
@@ -40,6 +41,7 @@ class TorchSource:
         self._records = saved.records if saved else Records()
         self.name, module, published = build(model, not saved, size or self._records.size)
         self._config = dict(getattr(module, "pretrained_cfg", None) or {})
+        self._names = names_in(getattr(getattr(module, "config", None), "id2label", None))
         averaged, wrapper = _load(module, saved, self.name) if saved else (None, None)
         self._modules = {False: module, True: module if averaged is None else averaged}
         self.module = _for_inference(module)
@@ -47,7 +49,9 @@ class TorchSource:
         declared = _with_real_channels(published, module)
         # Only weights that were downloaded by name are sure to go with the published settings.
         downloaded = (
-            not saved and isinstance(model, str) and model.startswith(("timm:", "torchvision:"))
+            not saved
+            and isinstance(model, str)
+            and model.startswith(("timm:", "torchvision:", "hf:"))
         )
         assumed = set() if downloaded else set(TRAINING_CHOICES)
         assumed -= {"size"} if self._config.get("fixed_input_size") else set()
@@ -66,9 +70,11 @@ class TorchSource:
         for names in (self._records.classes, self._config.get("label_names")):
             if names and len(names) == count:
                 return list(map(str, names))
-        return imagenet_entries(count)
+        return own_entries(self._names, count)
 
-    def switched(self, ema: bool | None, transform_input: bool | None) -> Self:
+    def switched(
+        self, ema: bool | None, transform_input: bool | None, channels_last: bool | None = None
+    ) -> Self:
         module: Any = copy.copy(self._modules[bool(ema)])  # shares the layers
         if transform_input is not None:
             module.transform_input = transform_input

@@ -51,8 +51,8 @@ def load_weights(model: nn.Module, weights: Weights, name: str) -> None:
     expected = model.state_dict()
     if not any("_orig_mod." in key for key in expected):  # torch.compile may wrap any part
         weights = {key.replace("_orig_mod.", ""): value for key, value in weights.items()}
-    weights = _without_prefix(weights, expected)
     layers = _layers(model)
+    weights = _without_prefix(weights, expected, layers[-1][0] if layers else "")
     if layers:
         _adopt_renamed_head(weights, expected, layers[-1][0])
     for position, (layer_name, layer) in enumerate(layers):
@@ -89,7 +89,7 @@ def load_weights(model: nn.Module, weights: Weights, name: str) -> None:
             else "Check the architecture's name; for a changed architecture, use --model "
             "module:callable."
         )
-        if any("pos_embed" in key for key in problems["of another shape"]):
+        if any(re.search("pos(ition)?_embed", key) for key in problems["of another shape"]):
             advice = "It was trained at another size. Give that with --input-size."
         raise UsageError(f"The checkpoint does not fit {name}. Weights: {found}. {advice}")
     model.load_state_dict({k: v for k, v in weights.items() if k in expected}, strict=False)
@@ -109,7 +109,7 @@ def _prefixes(keys: Collection[str], expected: Mapping[str, Any]) -> Counter[str
     )
 
 
-def _without_prefix(weights: Weights, expected: Mapping[str, Any]) -> Weights:
+def _without_prefix(weights: Weights, expected: Mapping[str, Any], head: str) -> Weights:
     """Strip the prefix (`module.`, `model._orig_mod.`, …) under which most names are found."""
     prefixes = _prefixes(weights, expected)
     prefix = max(prefixes, key=lambda p: (prefixes[p], not SHADOW.search(p)), default="")
@@ -117,11 +117,15 @@ def _without_prefix(weights: Weights, expected: Mapping[str, Any]) -> Weights:
     copies = tuple(
         other for other, count in prefixes.items() if other != prefix and count > len(expected) / 2
     )
-    return {
-        key.removeprefix(prefix) if key.startswith(prefix) else f"({key})": value
-        for key, value in weights.items()
-        if key.startswith(prefix) or (value.ndim == 2 and not key.startswith(copies))
-    }
+    inside = {k.removeprefix(prefix): v for k, v in weights.items() if k.startswith(prefix)}
+    outside = {k: v for k, v in weights.items() if not k.startswith((prefix, *copies))}
+    layers = {key.rpartition(".")[0] for key in outside if not _is_training_state(key)}
+    if f"{head}.weight" not in inside and len(layers) == 1:  # `backbone.*` and `head.fc.*`
+        own = f"{layers.pop()}."
+        return inside | {
+            f"{head}.{k.removeprefix(own)}": v for k, v in outside.items() if k.startswith(own)
+        }
+    return inside | {f"({key})": value for key, value in outside.items() if value.ndim == 2}
 
 
 def _adopt_renamed_head(weights: Weights, expected: Mapping[str, Any], head: str) -> None:

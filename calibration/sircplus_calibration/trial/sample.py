@@ -86,7 +86,7 @@ class Sample:
     def _observed(self, setup: Setup, start: int) -> list[Observation] | None:
         if (setup, start) not in self._seen:
             pixels, _ = self._decoded(setup.preprocessing, start)
-            source = self._source.switched(setup.ema, setup.transform_input)
+            source = self._source.switched(*setup.switches)
             batches = (pixels[at : at + _BATCH] for at in range(0, len(pixels), _BATCH))
             try:
                 seen = [source.observe(normalized(b, setup.preprocessing)) for b in batches]

@@ -118,6 +118,8 @@ class Search:
             yield replace(current, ema=not current.ema)
         if "transform_input" in current.assumed:
             yield replace(current, transform_input=not current.transform_input)
+        if "channels_last" in current.assumed and used.channels == 3:
+            yield replace(current, channels_last=not current.channels_last)
 
     def _resolved(self, *candidates: Declared) -> Candidates:
         resolved: Candidates = {}

@@ -38,6 +38,8 @@ def settle(
     declared, sample = source.declared, Sample(source, paths, labels)
     assumed = setup = resolve_setup(source.name, declared, given)
     unknown = declared.assumed - settled_by(given)
+    if setup.preprocessing.channels == 1:
+        unknown -= {"channels_last"}
     search = Search(sample, given, labelled=len(sample) >= _FEWEST and UNLABELLED not in labels)
     if unknown and len(sample) >= _FEWEST:
         with log.step("Trying the usual alternatives to what is assumed of the model"):

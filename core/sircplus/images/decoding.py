@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
-import numpy as np
 from PIL import Image, JpegImagePlugin, UnidentifiedImageError
 
 from sircplus.arrays import Array
@@ -15,6 +14,8 @@ from sircplus.errors import ImageError, ImageTooLargeError, SircplusError, Unsup
 from sircplus.images import colour, depth, limits
 from sircplus.images.formats import chunked, heif, jpeg, tiff
 from sircplus.images.formats.opened import Opened, area, stored_bytes
+from sircplus.images.from_array import as_picture
+from sircplus.images.pillow_warnings import reading
 from sircplus.images.preprocessing import Preprocessing
 from sircplus.images.showing import as_shown, showing_bytes
 
@@ -69,8 +70,8 @@ def decode_views(
 ) -> list[Array]:
     """Like `decode`, for several networks. The first view alone decides how the file is decoded."""
     preprocessing = views[0]
-    with _failures_as_image_errors():
-        opened = _open(source, max_pixels)
+    with _failures_as_image_errors(), reading(source):
+        opened = _open(source, max_pixels, keep_depth=preprocessing.value_range is not None)
         ours = opened.picture is not source
         if ours and preprocessing.interpolation != "nearest":
             side = max(_DRAFT_MIN_SIDE, math.ceil(_DRAFT_MARGIN * max(preprocessing.resize)))
@@ -86,7 +87,7 @@ def decode_views(
 
 def deep_extremes(path: Path) -> tuple[depth.ValueRange, depth.ValueRange] | None:
     """The actual and the nominal range of a grey image of more than eight bits; else None."""
-    with _failures_as_image_errors():
+    with _failures_as_image_errors(), reading(path):
         picture = _open(path, MAX_PIXELS).picture
         if not depth.is_deep(picture):
             return None
@@ -118,18 +119,19 @@ def _peak_bytes(opened: Opened, preprocessing: Preprocessing, *, ours: bool) -> 
     return _SPARE_BYTES + int(peak * (1 + _SPARE_SHARE))
 
 
-def _open(source: ImageSource, max_pixels: int) -> Opened:
+def _open(source: ImageSource, max_pixels: int, *, keep_depth: bool = False) -> Opened:
     if isinstance(source, JpegImagePlugin.JpegImageFile) and source.tile and source.fp:
         # Not loaded yet: take the file, so that it is decoded at the same size as everywhere else.
         source.fp.seek(0)
         source = source.fp.read()
     if isinstance(source, Image.Image):
         opened = Opened(source)
-    elif isinstance(source, np.ndarray):
-        opened = Opened(Image.fromarray(source[..., 0] if source.shape[2:] == (1,) else source))
+    elif isinstance(source, bytes | bytearray):
+        opened = _open_bytes(bytes(source))
+    elif isinstance(source, str | os.PathLike):
+        opened = _open_bytes(_read(Path(source)))
     else:
-        data = bytes(source) if isinstance(source, bytes | bytearray) else _read(Path(source))
-        opened = _open_bytes(data)
+        opened = Opened(as_picture(source, keep_depth=keep_depth))
     limits.check_pixels(opened.picture.size, opened.coded_pixels, max_pixels)
     return opened
 

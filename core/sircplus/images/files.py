@@ -2,10 +2,13 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
-from sircplus.images.decoding import SIGNATURE_BYTES, format_of
+from PIL import Image
+
+from sircplus.images.decoding import SIGNATURE_BYTES, ImageSource, format_of
 
 # Includes formats that cannot be decoded, so that they are reported instead of passed over.
 _IMAGE_SUFFIX = re.compile(
@@ -35,6 +38,15 @@ def is_image(path: Path) -> bool:
         signature = file.read(SIGNATURE_BYTES)
     # BMP's signature is two letters, so text may start with it; text has no zero bytes.
     return (found := format_of(signature)) is not None and (found != "BMP" or 0 in signature)
+
+
+def each_image(images: Any) -> Iterable[ImageSource]:
+    """The images of a folder or an iterable. One image is not taken apart into letters or rows."""
+    if isinstance(images, str | os.PathLike):
+        return walk_images(Path(images)) if Path(images).is_dir() else [images]
+    shape = list(getattr(images, "shape", ()))
+    picture = len(shape) == 2 or (len(shape) == 3 and shape[2] <= 4)
+    return [images] if picture or isinstance(images, bytes | bytearray | Image.Image) else images
 
 
 def walk_images(folder: Path, ancestors: frozenset[Path] = frozenset()) -> Iterator[Path]:

@@ -1,0 +1,43 @@
+"""Pillow's warnings, such as about damaged EXIF data, with the file that they are about."""
+
+import functools
+import logging
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+logger = logging.getLogger(__name__)
+
+_reading: ContextVar[object] = ContextVar("reading", default=None)
+
+
+@contextmanager
+def reading(source: object) -> Iterator[None]:
+    """Marks the image that this thread is decoding."""
+    token = _reading.set(source)
+    try:
+        yield
+    finally:
+        _reading.reset(token)
+
+
+def log_with_file_names() -> None:
+    """For the whole process. An upload has no name, so a warning about one would help nobody."""
+    usual = warnings.showwarning
+
+    def show(message: Warning | str, *details: Any, **more: Any) -> None:
+        if (source := _reading.get()) is None:
+            usual(message, *details, **more)
+        elif isinstance(source, str | os.PathLike):
+            _log_once(str(source), " ".join(str(message).split()))
+
+    warnings.showwarning = show
+    warnings.filterwarnings("always", category=UserWarning, module=r"PIL\.")
+
+
+@functools.lru_cache(maxsize=4096)  # a job reads a file in several passes
+def _log_once(path: str, message: str) -> None:
+    logger.warning("%r: %s", path, message)

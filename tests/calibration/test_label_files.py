@@ -1,0 +1,137 @@
+"""Label files as Kaggle, Roboflow, Hugging Face and Label Studio write them."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from sircplus.errors import UsageError
+from sircplus_calibration.data.class_list import read_class_list
+from sircplus_calibration.data.classes import Classes, choose_classes
+from sircplus_calibration.data.datasets import Dataset, pooled, read_dataset
+from tests.calibration.test_data import make
+
+
+@pytest.fixture
+def read(tmp_path):
+    """Reads a label file beside `0.png` and `1.png`, or with `files` in folders of --images."""
+
+    def run(text, files=(), name="labels.csv"):
+        make(tmp_path, *(files or ("0.png", "1.png")))
+        (tmp_path / name).write_text(text)
+        folders = sorted({tmp_path / Path(file).parts[0] for file in files})
+        dataset = read_dataset(tmp_path / name, "val", folders)
+        paths = (path.relative_to(tmp_path).as_posix() for path in dataset.paths)
+        return dict(zip(paths, dataset.labels, strict=True))
+
+    return run
+
+
+def task(image, *choices):
+    made = [{"result": [{"type": "choices", "value": {"choices": c}}]} for c in choices]
+    return {"id": 7, "data": {"image": image}, "annotations": made}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,breed\n0,train\n1,bus\n",
+        ",image_id,label\n0,1,bus\n1,0,train\n",
+        "filename, bus, train\n0.png, 0, 1\n1.png, 1, 0\n",
+        "filename,Unlabeled,train,bus,split\n0.png,0,1.0,0,val\n1.png,0,0,1.0,val\n",
+        '{"file_name": "0.png", "label": "train"}\n\n{"label": ["bus"], "file_name": "1.png"}\n',
+        '{"0.png": "train", "1.png": "bus"}',
+        '[{"image": "/data/upload/3/0a1b2c3d-0.png", "choice": "train", "id": 1},\n'
+        ' {"image": "s3://bucket/1.png", "choice": "bus", "id": 0}]',
+        "annotator,choice,id,image\n1,train,1,/data/upload/1/0.png\n"
+        "1,bus,0,/data/local-files/?d=my%20set/1.png\n",
+        json.dumps([task("/data/upload/1/0.png", ["train"], ["train"]), task("1.png", ["bus"])]),
+    ],
+)
+def test_each_form_gives_the_same_labels(read, text):
+    assert read(text) == {"0.png": "train", "1.png": "bus"}
+
+
+def test_images_in_other_folders(read):
+    files = ["one/a.jpg", "two/cat/b.png", "two/dog/b.png"]
+    assert read("id,label\na,0\n", files) == {"one/a.jpg": "0"}
+    assert read("C:\\set\\dog\\b.png,1\na.jpg,0\n", files) == {files[0]: "0", files[2]: "1"}
+    for text, cause in [
+        ("b.png,1\n", "line 1: b.png may be .*cat.* or .*dog"),
+        ("train/a.jpg,0\ntest/a.jpg,0\n", "both lead to"),
+    ]:
+        with pytest.raises(UsageError, match=cause):
+            read(text, files)
+
+
+def test_an_id_without_a_file_stays_to_be_reported(read):
+    assert read("id,kind\n5,cat\n0,dog\n") == {"0.png": "dog", "5": "cat"}
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("image_id,label\nx.png,cat\n", "such as 'x.png'.*--images FOLDER"),
+        ("0,1\n1,0\n", "Several columns"),
+        ("file,a,b\n0.png,1,0\n1.png,1,1\n", "line 3: 1.png is both 'a' and 'b'"),
+        ("file,a,b,Unlabeled\n0.png,1,0,0\n1.png,0,0,1\n", "line 3: 1.png has no label"),
+        ("file,a,b\n0.png,0.7,0.3\n1.png,0,1\n", "one-hot"),
+        ('{"file_name": "0.png", "label": 1}\n{"file_name": \n', "nor JSON Lines.*line 3"),
+        (json.dumps([task("0.png", ["a"], ["b"])]), "0.png is both 'a' and 'b'"),
+        (json.dumps([task("0.png", ["a"]), task("1.png")]), "record 2: 1.png has no label"),
+        ('{"images": [], "annotations": []}', "a record for each image"),
+    ],
+)
+def test_the_obstacle_is_named(read, text, cause):
+    with pytest.raises(UsageError, match=cause):
+        read(text)
+
+
+def test_one_hot_columns_give_the_order_and_leave_training_rows_out(tmp_path):
+    file = make(tmp_path, "0.png", "1.png") / "_classes.csv"
+    file.write_text("image,MEL,NV,BCC,is_valid\n0.png,0,1,0,1\n1.png,1,0,0,0\n")
+    dataset = pooled([read_dataset(file, "val")])
+    assert choose_classes(3, None, None, [dataset]).indices(dataset).tolist() == [1]
+    assert "_classes.csv" in read_dataset(tmp_path).lacks_labels
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1,pear\n2,fig\n3,apple\n",
+        "1: pear\n2: fig\n3: apple\n",
+        '{"3": "apple", "1": "pear", "2": "fig"}',
+        '{"categories": [{"id": 2, "name": "fig"}, {"id": 1, "name": "pear"}, '
+        '{"id": 3, "name": "apple"}]}',
+    ],
+)
+def test_labels_count_from_one_where_their_list_does(text, tmp_path):
+    (tmp_path / "classes.txt").write_text(text)
+
+    def outputs(*labels):
+        dataset = Dataset(Path(), [], list(labels))
+        classes = choose_classes(3, tmp_path / "classes.txt", None, [dataset])
+        assert classes.names == ("pear", "fig", "apple")
+        return classes.indices(dataset).tolist()
+
+    assert outputs("1", "2.0", "3", "fig") == [0, 1, 2, 1]
+    assert outputs("0", "2") == [0, 2]
+
+
+def test_labels_that_count_from_one_without_such_a_list():
+    dataset = Dataset(Path(), [], [str(number) for number in range(1, 12)])
+    assert choose_classes(11, None, None, [dataset]).indices(dataset).tolist() == list(range(11))
+    with pytest.raises(UsageError, match="count from 1"):
+        Classes.from_entries(list("abcdefghijk")).indices(dataset)
+
+
+def test_names_deep_in_a_yaml_file(tmp_path):
+    file = tmp_path / "info.yaml"
+    file.write_text(
+        "dataset_info:\n  features:\n  - name: label\n    dtype:\n      class_label:\n"
+        "        names:\n          '1': fig\n          '0': pear\n"
+    )
+    assert read_class_list(file, 2, bool) == {0: "pear", 1: "fig"}
+    file.write_text("train:\n  classes: [a, b]\nval:\n  classes: [b, a]\n")
+    with pytest.raises(UsageError, match="several lists"):
+        read_class_list(file, 2, bool)
