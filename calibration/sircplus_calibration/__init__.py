@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from sircplus_calibration.jobs.audit import audit
     from sircplus_calibration.jobs.calibrate import calibrate
+    from sircplus_calibration.jobs.compare import compare
     from sircplus_calibration.jobs.evaluate import evaluate
+    from sircplus_calibration.jobs.recalibrate import recalibrate
     from sircplus_calibration.jobs.retarget import retarget
 
-__all__ = ["audit", "calibrate", "evaluate", "retarget"]
+__all__ = ["audit", "calibrate", "compare", "evaluate", "recalibrate", "retarget"]
 
 
 def __getattr__(name: str) -> object:

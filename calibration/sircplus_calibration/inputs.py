@@ -15,7 +15,7 @@ from sircplus_calibration.data.checks import (
     check_value_range,
 )
 from sircplus_calibration.data.classes import Classes, choose_classes
-from sircplus_calibration.data.datasets import Dataset, pooled, read_datasets
+from sircplus_calibration.data.datasets import Dataset, Source, pooled, read_datasets
 from sircplus_calibration.graph.network import Network, build_network
 from sircplus_calibration.options import CalibrateOptions, InputOptions
 from sircplus_calibration.run_log import RunLog, logger
@@ -50,21 +50,11 @@ class Inputs:
 
 def load_inputs(model: object, options: CalibrateOptions, log: RunLog) -> Inputs:
     """The quick checks come first, so that a typing mistake costs no export."""
-    val = read_datasets(options.val, "val", options.images)
-    if not val:
-        raise UsageError("`val` is an empty list. Give at least one folder or CSV.")
-    for dataset in val:
-        if dataset.labels is None and options.coverage is None:
-            raise UsageError(
-                f"{dataset.lacks_labels}. Give a folder with a subfolder for each class "
-                "(if this is one class, the folder above it), or a CSV of path and label. To "
-                "calibrate without labels, use --coverage."
-            )
+    val = read_validation(options.val, options.images, need_labels=options.coverage is None)
     train = read_datasets(options.train or (), "train", options.images)
-    for dataset in (*train, *val):
+    for dataset in train:
         check_not_a_parent(dataset)
-    examples = read_datasets(options.outliers or (), images=options.images)
-    outliers = sorted({path for dataset in examples for path in dataset.without_labels().paths})
+    outliers = read_outliers(options.outliers, options.images)
     if options.value_range is None:
         check_value_range(pooled(val).paths)
 
@@ -91,6 +81,30 @@ def load_inputs(model: object, options: CalibrateOptions, log: RunLog) -> Inputs
     return Inputs(
         main, fast, preprocessing, classes, validation, training, outliers, verdict.spent, claim
     )
+
+
+def read_validation(
+    sources: Sequence[Source], folders: Sequence[Path], *, need_labels: bool
+) -> list[Dataset]:
+    """The sets of --val."""
+    val = read_datasets(sources, "val", folders)
+    if not val:
+        raise UsageError("`val` is an empty list. Give at least one folder or CSV.")
+    for dataset in val:
+        if dataset.labels is None and need_labels:
+            raise UsageError(
+                f"{dataset.lacks_labels}. Give a folder with a subfolder for each class "
+                "(if this is one class, the folder above it), or a CSV of path and label. To "
+                "calibrate without labels, use --coverage."
+            )
+        check_not_a_parent(dataset)
+    return val
+
+
+def read_outliers(sources: Sequence[Source] | None, folders: Sequence[Path]) -> list[Path]:
+    """The images of --outliers, whatever folders they lie in."""
+    examples = read_datasets(sources or (), images=folders)
+    return sorted({path for dataset in examples for path in dataset.without_labels().paths})
 
 
 def labelled_images(datasets: Sequence[Dataset], classes: Classes) -> Images:

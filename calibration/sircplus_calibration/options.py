@@ -45,6 +45,12 @@ def default_cache() -> Path:
     return Path(os.environ.get("SIRCPLUS_CACHE") or platformdirs.user_cache_path("sircplus"))
 
 
+def _has_value_range(bundle: Path) -> bool:
+    from sircplus.bundle.reading import read_manifest  # too slow for --help
+
+    return read_manifest(bundle).preprocessing.value_range is not None
+
+
 class _Strict:
     __pydantic_config__: ClassVar[Any] = {"extra": "forbid", "allow_inf_nan": False}
 
@@ -299,10 +305,28 @@ class AuditOptions(ReviewOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class EvaluateOptions(ExtractionOptions, ScoreOptions, CostOptions):
-    """The arguments of `evaluate`. The scores' settings never change the served confidence."""
+class RecalibrateOptions(ExtractionOptions, ReviewOptions, TargetOptions, NamingOptions):
+    """The arguments of `recalibrate`."""
 
     bundle: AnyPath = field(kw_only=False)
+    out: Out
+    review: Annotated[
+        AnyPath | None, Help("The service's review folder, with some images labelled.", "FOLDER")
+    ] = None
+    val: Annotated[AnyPaths | None, _data("Validation images, in place of the bundle's.")] = None
+    outliers: Annotated[
+        AnyPaths | None, _data("Examples of what should be refused, beside those it knows.")
+    ] = None
+    precision: Literal["auto"] = "auto"  # every variant is refitted
+
+    def has_value_range(self) -> bool:
+        return _has_value_range(self.bundle)
+
+
+@dataclass(frozen=True, kw_only=True)
+class JudgingOptions(ExtractionOptions):
+    """The images that a bundle is judged on, and where the findings go."""
+
     id: Annotated[
         AnyPaths, _data("Labelled images that calibration has not seen: folders, or a CSV.")
     ]
@@ -314,6 +338,31 @@ class EvaluateOptions(ExtractionOptions, ScoreOptions, CostOptions):
     json: Annotated[AnyPath | None, Help("Write every figure here.", "FILE")] = None
     html: Annotated[AnyPath | None, Help("Write the report here.", "FILE")] = None
 
+
+@dataclass(frozen=True, kw_only=True)
+class CompareOptions(JudgingOptions):
+    """The arguments of `compare`."""
+
+    old: AnyPath = field(kw_only=False)
+    new: AnyPath = field(kw_only=False)
+    max_loss: Annotated[
+        Annotated[float, Interval(gt=0, lt=1)] | None,
+        _risk("Exit with 1 unless NEW is shown to be at most this much worse.", "SHARE"),
+    ] = None
+    unknown_share: Annotated[
+        Annotated[float, Interval(gt=0, lt=1)] | None,
+        _risk(f"The share of traffic like --ood. Default: NEW's, or {1 - DEFAULT_ALPHA}.", "S"),
+    ] = None
+
+    def has_value_range(self) -> bool:
+        return _has_value_range(self.old) and _has_value_range(self.new)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluateOptions(JudgingOptions, ScoreOptions, CostOptions):
+    """The arguments of `evaluate`. The scores' settings never change the served confidence."""
+
+    bundle: AnyPath = field(kw_only=False)
     fail_above: Annotated[
         Share | None,
         _risk("Exit with 1 if the risk at the bundle's threshold is above this.", "RISK"),
@@ -332,6 +381,4 @@ class EvaluateOptions(ExtractionOptions, ScoreOptions, CostOptions):
     odin_epsilon: Annotated[float, Ge(0), _odin("ε.")] = 0.0014
 
     def has_value_range(self) -> bool:
-        from sircplus.bundle.reading import read_manifest  # too slow for --help
-
-        return read_manifest(self.bundle).preprocessing.value_range is not None
+        return _has_value_range(self.bundle)

@@ -92,7 +92,9 @@ def derived(
     old = source.manifest
     made = old.provenance.model_copy(update={"created": _now(), "made_from": old.id, **provenance})
     kept = {name: source.read(name) for name in old.files.keys() - {REPORT_FILE, *files}}
-    return package(old.model_copy(update={**changes, "provenance": made}), {**kept, **files})
+    manifest = old.model_copy(update={**changes, "provenance": made})
+    stale = _features_files(old) - _features_files(manifest)
+    return package(manifest, {k: v for k, v in {**kept, **files}.items() if k not in stale})
 
 
 def package(manifest: Manifest, files: Mapping[str, bytes]) -> Bundle:
@@ -105,6 +107,11 @@ def package(manifest: Manifest, files: Mapping[str, bytes]) -> Bundle:
     report = calibration_report(Bundle(manifest, files)).encode()
     manifest = manifest.model_copy(update={"files": hashes | {REPORT_FILE: _sha256(report)}})
     return Bundle(manifest, {**files, REPORT_FILE: report})
+
+
+def _features_files(manifest: Manifest) -> set[str | None]:
+    variants = [variant for stage in manifest.stages for variant in stage.variants.values()]
+    return {each.features for variant in variants for each in (variant, variant.opinion) if each}
 
 
 def _now() -> str:

@@ -12,10 +12,12 @@ import typer.core
 from sircplus_cli.commands import (
     audit,
     calibrate,
+    compare,
     demo,
     evaluate,
     inspect,
     predict,
+    recalibrate,
     retarget,
     serve,
 )
@@ -90,7 +92,8 @@ def _register(command: Callable[..., None], example: str) -> None:
     app.command(cls=_Command, epilog=f"Example: {example}")(run)
 
 
-for _module in (demo, calibrate, serve, predict, evaluate, inspect, retarget, audit):
+_FIRST_STEPS = (demo, calibrate, serve, predict, evaluate, inspect, retarget)
+for _module in (*_FIRST_STEPS, audit, recalibrate, compare):
     _register(getattr(_module, _module.__name__.rpartition(".")[2]), _module.EXAMPLE)
 
 

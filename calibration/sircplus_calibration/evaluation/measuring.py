@@ -39,11 +39,13 @@ class Measured:
 
 
 class Measurer:
+    """Without `parameters`, it measures the served confidence alone."""
+
     def __init__(
         self,
         classifier: SelectiveClassifier,
         extraction: Extraction,
-        parameters: Parameters,
+        parameters: Parameters | None = None,
         odin: Callable[[Array], Array] | None = None,
     ) -> None:
         self._classifier, self._extraction, self._odin = classifier, extraction, odin
@@ -51,7 +53,9 @@ class Measurer:
         self._cascade = classifier.point.exit_confidence is not None
         fitted, backend = last.variant.recipe.parameters, classifier.backend
         validation = ScoreTable(last.stored.validation).rows(~classifier.rows.reserved)
-        self._comparison = Comparison(last.statistics, validation, fitted, parameters, backend)
+        self._comparison = parameters and Comparison(
+            last.statistics, validation, fitted, parameters, backend
+        )
         self._as_served = Scorer(last.statistics, fitted, backend)
 
     def measure(self, sets: Sequence[ImageSet]) -> Measured:
@@ -59,7 +63,8 @@ class Measurer:
         stages = [join_tables(parts) for parts in zip(*by_set, strict=True)]
         last = stages[-1]
         outcomes = Outcomes(self._classifier.point, stages, last["set"], last["label"])
-        sweeps, skipped = {SERVED: outcomes.served_sweep()}, dict(self._comparison.skipped)
+        sweeps = {SERVED: outcomes.served_sweep()}
+        skipped = dict(self._comparison.skipped) if self._comparison else {}
         if SERVED in last:
             sweeps[SERVED] = outcomes.last_stage_sweep(last[SERVED])
         for key in [key for key in last if key.startswith(_OTHER)]:
@@ -131,7 +136,7 @@ class Measurer:
         return columns
 
     def _other_columns(self, stage: LoadedStage, outputs: Outputs) -> Tensors:
-        if stage is not self._last:
+        if stage is not self._last or not self._comparison:
             return {}
         columns = {_OTHER + k: v for k, v in self._comparison.confidences(outputs).items()}
         recipe = stage.variant.recipe

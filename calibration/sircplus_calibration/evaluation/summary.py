@@ -37,10 +37,7 @@ def summarize(
     """Every figure of an evaluation. `limit` is that of --fail-above."""
     manifest, outcomes = classifier.manifest, measured.outcomes
     ood_names = [images.name for images in sets[1:]]
-    facts = [
-        _facts(images, measured, outcomes.sets == number, classifier.rows, log)
-        for number, images in enumerate(sets)
-    ]
+    facts = set_facts(sets, measured, classifier.rows, log)
     at_threshold = outcomes.at_threshold(ood_names, costs, prices)
     _check_target(manifest.target, at_threshold, log)
     risk = at_threshold.risk.value if at_threshold.risk else None
@@ -98,6 +95,16 @@ def _mistake(
         confidence=decisions.confidence[row],
         accepted=bool(decisions.accepted[row]),
     )
+
+
+def set_facts(
+    sets: Sequence[ImageSet], measured: Measured, rows: CalibrationRows, log: RunLog
+) -> list[SetFacts]:
+    """With a warning for images that are unreadable, or that the bundle has seen."""
+    return [
+        _facts(images, measured, measured.outcomes.sets == number, rows, log)
+        for number, images in enumerate(sets)
+    ]
 
 
 def _facts(

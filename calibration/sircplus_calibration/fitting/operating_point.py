@@ -6,7 +6,9 @@ import numpy as np
 from scipy.stats import binomtest
 
 from sircplus.arrays import Array
+from sircplus.backends.base import Precision
 from sircplus.bundle.manifest import Expected, OperatingPoint, Prices, Rate, Target, Usual
+from sircplus.bundle.reading import Bundle
 from sircplus.bundle.stored_scores import UNLABELLED, CalibrationRows, ScoredVariant
 from sircplus.chance_fit import ASSUMED_UNKNOWNS, Evidence, fit_chances
 from sircplus.decision import Decisions, Rule
@@ -14,6 +16,9 @@ from sircplus.errors import UsageError
 from sircplus.reasons import fit_usual, reasons
 from sircplus_calibration.fitting.costs import folds, image_costs, mean_cost, mixed
 from sircplus_calibration.fitting.rules import RuleFit
+from sircplus_calibration.run_log import RunLog
+
+_WIDE_INTERVAL = 0.1
 
 
 def fit_operating_point(
@@ -42,6 +47,26 @@ def fit_operating_point(
         chances=fit_chances(stages, rows, rule.exit_confidence, target.unknown_share or 0),
         expected=_expected(fit, rule, usual),
     )
+
+
+def fit_operating_points(bundle: Bundle, target: Target) -> dict[Precision, OperatingPoint]:
+    """Each of a bundle's, from its stored scores."""
+    rows, tried = bundle.rows(), bundle.manifest.precisions_tried
+    return {
+        name: fit_operating_point(bundle.scored_variants(point), rows, target, tried)
+        for name, point in bundle.manifest.operating_points.items()
+    }
+
+
+def warn_if_rough(point: OperatingPoint, images: int, log: RunLog) -> None:
+    """Where the validation images leave the rejection rate wide open."""
+    expected = point.expected.rejection_rate
+    if expected.high - expected.low > _WIDE_INTERVAL:
+        log.warn(
+            f"With {images:,} validation images the threshold is rough: the rejection rate may be "
+            f"anywhere from {expected.low:.0%} to {expected.high:.0%}. A few hundred images make "
+            "it steady."
+        )
 
 
 def rate(events: Array) -> Rate:

@@ -35,7 +35,7 @@ class Encoded:
         """That part's columns with the opinion's scores, under the recipe without its penalties."""
         columns = getattr(scores, part)
         opinion = self.head.scores(self.sets[part], columns["predicted"])
-        return ScoreTable(_plain(recipe).reapply(columns) | opinion)
+        return ScoreTable(base_recipe(recipe).reapply(columns) | opinion)
 
     def guides(self, validation: Tensors, rows: CalibrationRows) -> tuple[Array, Array]:
         """The right and the wrong rows that may shape it: unreserved, and of a class it covers."""
@@ -94,7 +94,10 @@ class Opinion:
         self, recipe: Recipe, scores: StoredScores, rows: CalibrationRows
     ) -> tuple[Recipe, StoredScores]:
         """With this opinion, in place of any earlier one and of the scores from --outliers."""
-        plain, parts = _plain(recipe), (part for part, columns in vars(scores).items() if columns)
+        plain, parts = (
+            base_recipe(recipe),
+            (part for part, columns in vars(scores).items() if columns),
+        )
         tables = {part: self.encoded.table(part, recipe, scores) for part in parts}
         right, _ = self.encoded.guides(tables["validation"], rows)
         added = opinion_secondaries(tables["validation"].rows(right), self.record.weight)
@@ -102,6 +105,6 @@ class Opinion:
         return recipe, replace(scores, **{part: recipe.reapply(t) for part, t in tables.items()})
 
 
-def _plain(recipe: Recipe) -> Recipe:
-    """The examples of --outliers are rows of the head, which makes better use of them."""
+def base_recipe(recipe: Recipe) -> Recipe:
+    """Without an opinion, and without --outliers, of which the head makes better use."""
     return recipe.without((*KNOWN_SCORES, *OPINION_SCORES))

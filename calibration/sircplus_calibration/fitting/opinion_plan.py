@@ -107,14 +107,17 @@ def encode(
     if examples:
         sets["outliers"] = sets["unknown"] = Embedded.of(examples)
         bank, labels = bank + sets["unknown"], np.append(labels, np.full(len(examples), OUTLIER))
-    if study.synthetic:  # made from the main model's pixels, so cropped already
-        whole = plan.view.model_copy(update={"fit": "squash", "resize": plan.view.size})
-        pictures = (
-            Image.fromarray(p[..., 0] if p.shape[2] == 1 else p) for p in study.synthetic.pixels
-        )
+    if study.synthetic:
         sets["outliers"] = of_pixels(
-            np.stack(list(map(whole.apply, pictures))), "synthetic outliers"
+            in_view(study.synthetic.pixels, plan.view), "synthetic outliers"
         )
     with extraction.log.step(f"{title}: fitting"):
         head = OpinionHead.fit(bank, labels, study.inputs.main.class_count)
     return Encoded(graph.precision, graph.content, graph.milliseconds, head, sets)
+
+
+def in_view(pixels: Array, view: Preprocessing) -> Array:
+    """For the encoder, from the main model's pixels, which are cropped already."""
+    whole = view.model_copy(update={"fit": "squash", "resize": view.size})
+    pictures = (Image.fromarray(p[..., 0] if p.shape[2] == 1 else p) for p in pixels)
+    return np.stack(list(map(whole.apply, pictures)))

@@ -11,7 +11,7 @@ from sircplus_calibration.execution.extraction import Features
 from sircplus_calibration.fitting.independence import Independence
 
 # With fewer images than this, half of them could neither fit a recipe nor test a guarantee.
-_FEWEST_TO_RESERVE = 60
+FEWEST_TO_RESERVE = 60
 _FEWEST = 5
 
 
@@ -52,6 +52,14 @@ def _lots(digests: Array) -> Array:
     return digests & 0xFFFF_FFFF
 
 
+def reserve(digests: Array, unspent: Array) -> Array:
+    """Half of the rows, if there are enough, from among those that have shaped nothing yet."""
+    free, reserved = np.flatnonzero(unspent), np.zeros(len(digests), bool)
+    count = len(digests) // 2 if len(digests) >= FEWEST_TO_RESERVE else 0
+    reserved[free[np.argsort(-_lots(digests[free]))[:count]]] = True
+    return reserved
+
+
 def split_validation(
     features: Features, labels: Array, independence: Independence, spent: Array | None = None
 ) -> Split:
@@ -66,11 +74,8 @@ def split_validation(
             f"--val has only {len(kept)} distinct readable image(s). Give a few hundred."
         )
     used = groups[np.isin(features.positions, () if spent is None else spent)]
-    free = np.flatnonzero(~np.isin(groups[kept], used))
-    count = min(len(free), len(kept) // 2) if len(kept) >= _FEWEST_TO_RESERVE else 0
-    reserved = np.zeros(len(kept), bool)
-    reserved[free[np.argsort(-_lots(features.digests[kept[free]]))[:count]]] = True
     positions, digests = features.positions[kept], features.digests[kept]
+    reserved = reserve(digests, ~np.isin(groups[kept], used))
     left_out = np.setdiff1d(features.digests, digests)
     why_fewer = independence.summary if independence.findings else ""
     return Split(positions, digests, labels[positions], reserved, left_out, why_fewer)

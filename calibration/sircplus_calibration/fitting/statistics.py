@@ -132,17 +132,7 @@ class StatisticsFit:
 
     def known(self) -> Tensors:
         assert self._examples is not None
-        centre, variances, axes = self._unit_moments
-        ridge = _DIRECTION_RIDGE * _mean_variance(variances, len(centre))
-        offsets = unit_rows(self._examples) - centre
-        # (Σ + ridge)⁻¹, which is 1/ridge outside the axes.
-        whitened = (offsets - (offsets @ axes.T * (variances / (variances + ridge))) @ axes) / ridge
-        products = offsets @ whitened.T
-        return {
-            "embeddings": self._embedded(self._examples),
-            "direction": whitened.mean(axis=0),
-            "left_out": (products.diagonal() - products.sum(axis=1)) / max(1, len(offsets) - 1),
-        }
+        return fit_known(self._examples, self._unit_moments, self.statistics["embedding"])
 
     def _evened(self, rows: Array) -> Array:
         """The sample's unit rows, with a rare class's neighbours about as near as a common one's.
@@ -185,12 +175,24 @@ class StatisticsFit:
         scatters, axes = sums.unit_outer.spectrum(minus=[np.sqrt(sums.count) * centre])
         return centre, scatters / sums.count, axes
 
-    def _embedded(self, features: Array) -> Array:
-        return embed(unit_rows(features), self.statistics["embedding"])
-
     @cached_property
     def _unit_spectrum(self) -> tuple[Array, Array]:
         return self._sums.unit_outer.spectrum()
+
+
+def fit_known(examples: Array, moments: tuple[Array, Array, Array], embedding: Tensors) -> Tensors:
+    """From outliers' features, and the unit training rows' centre, variances and axes."""
+    centre, variances, axes = moments
+    ridge = _DIRECTION_RIDGE * _mean_variance(variances, len(centre))
+    offsets = unit_rows(examples) - centre
+    # (Σ + ridge)⁻¹, which is 1/ridge outside the axes.
+    whitened = (offsets - (offsets @ axes.T * (variances / (variances + ridge))) @ axes) / ridge
+    products = offsets @ whitened.T
+    return {
+        "embeddings": embed(unit_rows(examples), embedding),
+        "direction": whitened.mean(axis=0),
+        "left_out": (products.diagonal() - products.sum(axis=1)) / max(1, len(offsets) - 1),
+    }
 
 
 def _mean_variance(variances: Array, length: int) -> float:

@@ -1,6 +1,7 @@
 """What every graph of one calibration is fitted on, and a graph's outputs for those images."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -76,10 +77,15 @@ def plan_study(
     faster = faster_precision(options, inputs.main, extraction.backend)
     synthetic = None
     if inputs.fast:  # a cascade's exit is checked on them
-        paths = [inputs.val.paths[at] for at in split.positions[~split.reserved][:_SAMPLE_IMAGES]]
-        synthetic = synthesize(extraction.pixels(paths))
+        paths = [inputs.val.paths[at] for at in split.positions[~split.reserved]]
+        synthetic = synthetic_from(paths, extraction)
     probes = probe_pixels(inputs.preprocessing)
     return Study(options, target, inputs, split, faster, probes, synthetic)
+
+
+def synthetic_from(unreserved: list[Path], extraction: Extraction) -> Synthetic:
+    """Outliers that are made from the first of these images."""
+    return synthesize(extraction.pixels(unreserved[:_SAMPLE_IMAGES]))
 
 
 def faster_precision(

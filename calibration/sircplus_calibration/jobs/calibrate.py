@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from sircplus.bundle.manifest import OperatingPoint, Target
+from sircplus.bundle.manifest import Target
 from sircplus.bundle.reading import Bundle
 from sircplus.errors import UsageError
 from sircplus_calibration.declaring import takes
@@ -10,7 +10,7 @@ from sircplus_calibration.execution.extraction import Extraction, extracting
 from sircplus_calibration.execution.workers import open_workers
 from sircplus_calibration.fitting.faster_variant import faster_main
 from sircplus_calibration.fitting.first_stage import fit_first_stage, quickest_cascade
-from sircplus_calibration.fitting.operating_point import fit_operating_point
+from sircplus_calibration.fitting.operating_point import fit_operating_point, warn_if_rough
 from sircplus_calibration.fitting.opinion_choice import choose_opinions, with_faster_opinion
 from sircplus_calibration.fitting.opinion_plan import plan_opinion
 from sircplus_calibration.fitting.score_names import parse_score
@@ -24,8 +24,6 @@ from sircplus_calibration.options import CalibrateOptions
 from sircplus_calibration.packaging import assemble
 from sircplus_calibration.publishing import check_destination, publish
 from sircplus_calibration.run_log import RunLog
-
-_WIDE_INTERVAL = 0.1
 
 
 @takes(CalibrateOptions)
@@ -89,7 +87,7 @@ def _fit_bundle(
         name: fit_operating_point(lineup, split.rows, target, tried)
         for name, lineup in lineups.items()
     }
-    _warn_if_rough(points["fp32"], len(split.labels), extraction.log)
+    warn_if_rough(points["fp32"], len(split.labels), extraction.log)
     return assemble(study, list(lineups.values()), points, tried, backend.name, extraction.log)
 
 
@@ -107,13 +105,3 @@ def _refuse_early(study: Study, exact: FittedVariant, precisions_tried: int) -> 
         fit_operating_point([exact], study.split.rows, study.target, precisions_tried)
     except UnreachableTargetError as error:
         raise UnreachableTargetError(f"{error} {study.split.why_fewer}".strip()) from error
-
-
-def _warn_if_rough(point: OperatingPoint, images: int, log: RunLog) -> None:
-    expected = point.expected.rejection_rate
-    if expected.high - expected.low > _WIDE_INTERVAL:
-        log.warn(
-            f"With {images:,} validation images the threshold is rough: the rejection rate may be "
-            f"anywhere from {expected.low:.0%} to {expected.high:.0%}. A few hundred images make "
-            "it steady."
-        )

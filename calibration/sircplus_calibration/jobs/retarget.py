@@ -3,7 +3,7 @@
 from sircplus.bundle.reading import Bundle
 from sircplus.errors import UsageError
 from sircplus_calibration.declaring import takes
-from sircplus_calibration.fitting.operating_point import fit_operating_point
+from sircplus_calibration.fitting.operating_point import fit_operating_points
 from sircplus_calibration.fitting.targets import changed_target
 from sircplus_calibration.options import RetargetOptions
 from sircplus_calibration.packaging import derived
@@ -17,7 +17,7 @@ def retarget(options: RetargetOptions) -> Bundle:
     With `always_review`, `one_threshold`, `name` or `note` alone, the rest of the target stays.
     """
     source = Bundle.open(options.bundle)
-    old, rows = source.manifest, source.rows()
+    old = source.manifest
     changed = changed_target(options, old)
     if not changed and not options.naming:
         raise UsageError(
@@ -26,10 +26,7 @@ def retarget(options: RetargetOptions) -> Bundle:
         )
     target = changed or old.target
     check_destination(options.out)
-    points = {
-        name: fit_operating_point(source.scored_variants(point), rows, target, old.precisions_tried)
-        for name, point in old.operating_points.items()
-    }
+    points = fit_operating_points(source, target)
     changes = {"target": target, "operating_points": points, **options.naming}
     publish(derived(source, changes, {}), options.out)
     return Bundle.open(options.out)

@@ -1,10 +1,7 @@
 """The report of an evaluation."""
 
-import io
 from collections.abc import Sequence
 from pathlib import PurePath
-
-from PIL import Image
 
 from sircplus.arrays import Array
 from sircplus.bundle.manifest import Manifest
@@ -12,13 +9,12 @@ from sircplus_calibration.evaluation.measuring import Measured
 from sircplus_calibration.evaluation.metrics import Costs
 from sircplus_calibration.evaluation.results import SERVED, Evaluation
 from sircplus_calibration.report.canvas import kinds, styled
-from sircplus_calibration.report.page import render
+from sircplus_calibration.report.page import render, thumbnail
 from sircplus_calibration.report.risk_plots import AURR, RISK_AT_95, cost_curves, risk_curves
 from sircplus_calibration.report.score_plots import histograms, planes
 
 # The usual baseline, the paper's recipe, and a score made for OOD detection alone.
 _PLOTTED = ("msp", "sirc_plus_entropy", "vim")
-_THUMBNAIL = (192, 192)
 
 
 def evaluation_report(
@@ -43,7 +39,7 @@ def evaluation_report(
             if evaluation.ood_sets:
                 plots["costs"] = cost_curves(curves, costs, RISK_AT_95 | AURR)
     mistakes = [
-        vars(mistake) | {"file": PurePath(mistake.path or "").name, "jpeg": _thumbnail(pixels)}
+        vars(mistake) | {"file": PurePath(mistake.path or "").name, "jpeg": thumbnail(pixels)}
         for mistake, pixels in zip(evaluation.mistakes, pictures, strict=True)
     ]
     return render(
@@ -57,11 +53,3 @@ def evaluation_report(
         plots=plots,
         mistakes=mistakes,
     )
-
-
-def _thumbnail(pixels: Array) -> bytes:
-    picture = Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[..., 0])
-    picture.thumbnail(_THUMBNAIL)
-    buffer = io.BytesIO()
-    picture.save(buffer, "JPEG", quality=85)
-    return buffer.getvalue()

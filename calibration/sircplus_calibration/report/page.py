@@ -1,12 +1,15 @@
 """Filling a template. Everything is escaped, so names from users stay text."""
 
 import base64
+import io
 from collections.abc import Sequence
 from functools import cache
 from importlib.metadata import version
 
 import jinja2
+from PIL import Image
 
+from sircplus.arrays import Array
 from sircplus.bundle.manifest import Manifest
 from sircplus.bundle.target_text import amount, describe_target, target_options
 from sircplus_calibration.evaluation import formatting
@@ -16,6 +19,7 @@ from sircplus_calibration.fitting.operating_point import rate
 from sircplus_calibration.report.headline import headline_figures
 
 _CLASSES_SHOWN = 10
+_THUMBNAIL = (192, 192)
 # With fewer images, chance alone would make some of many classes look shut out.
 _FEWEST_TO_JUDGE_A_CLASS = 5
 
@@ -55,6 +59,15 @@ def render(
 def fill(template: str, **context: object) -> str:
     """A report that is not about one bundle."""
     return _environment().get_template(template).render(**context)
+
+
+def thumbnail(pixels: Array) -> bytes:
+    """A small JPEG of a network's input."""
+    picture = Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[..., 0])
+    picture.thumbnail(_THUMBNAIL)
+    buffer = io.BytesIO()
+    picture.save(buffer, "JPEG", quality=85)
+    return buffer.getvalue()
 
 
 def _data_url(content: bytes, media_type: str) -> str:
