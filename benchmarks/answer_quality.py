@@ -3,11 +3,17 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
-from benchmarks.load import Reply
+from benchmarks.contenders import Contender
+from benchmarks.load import Reply, closed_loop
+from benchmarks.workspace import print_table
 from sircplus.arrays import Array
+from sircplus.bundle.manifest import Manifest
+from sircplus_calibration.data.classes import Classes
+from sircplus_calibration.data.datasets import read_dataset, read_named_sets
 from sircplus_calibration.evaluation.bootstrap import resampled_counts
 from sircplus_calibration.evaluation.metrics import Accepted, Costs, Sweep, image_shares
 
@@ -63,3 +69,36 @@ class Served:
             f"{v:.1f} ({low:+.1f} to {high:+.1f})"
             for v, low, high in zip(values, lows, highs, strict=True)
         ]
+
+
+@dataclass(frozen=True)
+class Judged:
+    """A task's `test` and `ood` files. `labels` and `sets` are for both, in that order."""
+
+    known: list[bytes]
+    unknown: list[bytes]
+    labels: Array
+    sets: Array
+
+    @classmethod
+    def read(cls, task: Path, manifest: Manifest) -> "Judged":
+        test, ood_sets = read_dataset(task / "test"), list(read_named_sets(task / "ood").values())
+        known = [path.read_bytes() for path in test.paths]
+        unknown = [path.read_bytes() for paths in ood_sets for path in paths]
+        sets = np.repeat(np.arange(1 + len(ood_sets)), [len(known), *map(len, ood_sets)])
+        labels = np.append(Classes.of_bundle(manifest).indices(test), np.full(len(unknown), -1))
+        return cls(known, unknown, labels, sets)
+
+    def report(self, contenders: Sequence[Contender]) -> None:
+        """Send every image to each running server. The first is the reference."""
+        served = []
+        for contender in contenders:
+            requests = list(map(contender.request, self.known + self.unknown))
+            with contender.awake():
+                replies = closed_loop(contender.port, requests, 8)
+            served.append(Served.of(replies, self.labels, self.sets))
+        print_table(
+            "Quality in % (95% interval of the difference from the first row)",
+            ["Server", *FIGURES],
+            [[c.name, *s.cells(served[0])] for c, s in zip(contenders, served, strict=True)],
+        )

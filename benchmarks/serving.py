@@ -14,17 +14,18 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from benchmarks.answer_quality import FIGURES, Served
+from benchmarks.answer_quality import Judged
 from benchmarks.contenders import Contender, Tuning, ours, tunings
 from benchmarks.load import Reply, closed_loop, per_second
 from benchmarks.workspace import Workspace, arguments, print_table
 from sircplus.backends.choice import open_backend
 from sircplus.bundle.reading import Bundle, read_manifest
 from sircplus.process import available_cores
-from sircplus_calibration.data.classes import Classes
-from sircplus_calibration.data.datasets import read_dataset, read_named_sets
+from sircplus_calibration.data.datasets import read_dataset
 
-PARTS = ("photos", "large", "free")
+PARTS = ("int8", "photos", "large", "free")
+TASKS = ("imagenet", "fruit", "steel")
+AUTOMATIC = "sircplus, --fast-model auto"
 CLIENTS = (1, 8, 64)
 
 # For each contender's name and number of clients, the replies of each round.
@@ -135,20 +136,37 @@ def fastest(candidates: Sequence[Contender], images: list[bytes], clients: int =
     return max(candidates, key=lambda candidate: rates[candidate.name])
 
 
+def same_graph(
+    space: Workspace, race: Race, setups: list[Tuning], workers: str, tasks: Sequence[str]
+) -> None:
+    """The best peer, given the graph that sircplus serves by default. It is chosen once."""
+    device = space.device
+    for task in tasks:
+        bundle, cascade = space.bundle("default", task=task), space.cascade_bundle(task)
+        manifest = read_manifest(bundle)
+        judged = Judged.read(space.data / task, manifest)
+        peers = [setup.contender(bundle, device, manifest.fastest_precision) for setup in setups]
+        peer = fastest(peers, judged.known) if len(peers) > 1 else peers[0]
+        setups = [setups[peers.index(peer)]]
+        own = [ours("sircplus", bundle, device, workers), ours(AUTOMATIC, cascade, device, workers)]
+        with started([peer, *own], judged.known[0]):
+            results = race.run([peer, *own], judged.known, CLIENTS)
+            report(f"{task}/test", results, [peer, *own], [peer])
+            judged.report(own)
+
+
 def photos(space: Workspace, race: Race, setups: list[Tuning], workers: str) -> None:
     bundle, device = space.default_bundle, space.device
     manifest = read_manifest(bundle)
     faster = list(manifest.operating_points)[-1]
-    test = read_dataset(space.data / "imagenet/test")
-    ood_sets = list(read_named_sets(space.data / "imagenet/ood").values())
-    images = [path.read_bytes() for path in test.paths]
-    ood = [path.read_bytes() for paths in ood_sets for path in paths]
+    judged = Judged.read(space.data / "imagenet", manifest)
+    images, ood = judged.known, judged.unknown
 
     peers = [setup.contender(bundle, device) for setup in setups]
     own = [
         ours("sircplus fp32", bundle, device, workers, "--precision=fp32"),
         ours("sircplus", bundle, device, workers),
-        ours("sircplus cascade", space.cascade_bundle, device, workers),
+        ours(AUTOMATIC, space.cascade_bundle(), device, workers),
     ]
     helped = fastest([setup.contender(bundle, device, faster) for setup in setups], images)
     with started([*peers, helped, *own], images[0]):
@@ -165,19 +183,7 @@ def photos(space: Workspace, race: Race, setups: list[Tuning], workers: str) -> 
         field = [best_peer, *own[1:]]
         report("Half OOD", race.run(field, mixed, (8,)), field, [best_peer])
 
-        sets = np.repeat(np.arange(1 + len(ood_sets)), [len(images), *map(len, ood_sets)])
-        labels = np.append(Classes.of_bundle(manifest).indices(test), np.full(len(ood), -1))
-        served = {}
-        for contender in (*own, best_peer, helped):
-            with contender.awake():
-                replies = closed_loop(contender.port, list(map(contender.request, images + ood)), 8)
-            served[contender.name] = Served.of(replies, labels, sets)
-    rows = [[name, *answers.cells(served[own[0].name])] for name, answers in served.items()]
-    print_table(
-        "Quality in % (95% interval of the difference from the first row)",
-        ["Server", *FIGURES],
-        rows,
-    )
+        judged.report([*own, best_peer, helped])
 
 
 def large(space: Workspace, race: Race, setups: list[Tuning], workers: str) -> None:
@@ -216,6 +222,8 @@ def free(space: Workspace, race: Race) -> None:
 def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--tasks", nargs="+", default=TASKS, help="for the part `int8`")
+    parser.add_argument("--peers", nargs="+", metavar="NAME", help="only these, such as FastAPI")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument(
         "--seconds", type=float, default=3, help="for each server and number of clients"
@@ -224,6 +232,9 @@ def main() -> None:
     space, race = Workspace(given.data, given.work, given.device), Race(given.rounds, given.seconds)
     setups = tunings(available_cores(), given.device)
     workers = f"--workers={1 if given.device == 'cpu' else setups[0].workers}"
+    setups = [setup for setup in setups if not given.peers or setup.server in given.peers]
+    if "int8" in given.parts:
+        same_graph(space, race, setups, workers, given.tasks)
     if "photos" in given.parts:
         photos(space, race, setups, workers)
     if "large" in given.parts:

@@ -8,7 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 MAIN_MODEL = "timm:resnet50.tv_in1k"
-FAST_MODEL = "timm:mobilenetv2_100.ra_in1k"
+# What `own_models` trains with, so that calibration has no alternatives to try.
+_OWN_INPUT = (
+    *("--input-size=224", "--resize=256", "--no-bgr"),
+    *("--mean=0.485,0.456,0.406", "--std=0.229,0.224,0.225"),
+)
 SIRCPLUS = [sys.executable, "-m", "sircplus_cli"]
 
 
@@ -31,31 +35,35 @@ class Workspace:
     work: Path
     device: str
 
-    def bundle(self, name: str, *options: object, train: Path | None = None) -> Path:
-        """ResNet-50 on ImageNet, calibrated on first use."""
-        out, imagenet = self.work / f"{name}-{self.device}", self.data / "imagenet"
+    def bundle(
+        self, name: str, *options: object, train: Path | None = None, task: str = "imagenet"
+    ) -> Path:
+        """ResNet-50, as published or fine-tuned on a task, calibrated on first use."""
+        name = name if task == "imagenet" else f"{task}-{name}"
+        out, images = self.work / f"{name}-{self.device}", self.data / task
         if not out.exists():
-            command = [
-                *SIRCPLUS,
-                "calibrate",
-                "--model",
-                MAIN_MODEL,
-                "--device",
-                self.device,
-                "--out",
-                out,
-            ]
-            command += ["--train", train or imagenet / "train", "--val", imagenet / "val", *options]
+            if task != "imagenet":
+                options = (*options, "--checkpoint", self._checkpoint(task), *_OWN_INPUT)
+            command = [*SIRCPLUS, "calibrate", "--model", MAIN_MODEL, "--device", self.device]
+            command += ["--train", train or images / "train", "--val", images / "val"]
+            command += ["--out", out, *options]
             subprocess.run(list(map(str, command)), check=True, stdout=sys.stderr)
         return out
+
+    def _checkpoint(self, task: str) -> Path:
+        from benchmarks.own_models import fine_tune  # slow to import, and seldom needed
+
+        path = self.work / f"{task}.safetensors"
+        if not path.exists():
+            fine_tune(self.data / task / "train", path)
+        return path
 
     @property
     def default_bundle(self) -> Path:
         return self.bundle("default")
 
-    @property
-    def cascade_bundle(self) -> Path:
-        return self.bundle("cascade", "--fast-model", FAST_MODEL)
+    def cascade_bundle(self, task: str = "imagenet") -> Path:
+        return self.bundle("auto", "--fast-model=auto", task=task)
 
     @property
     def demo(self) -> Path:

@@ -76,7 +76,8 @@ def load_inputs(model: object, options: CalibrateOptions, log: RunLog) -> Inputs
     preprocessing = verdict.setup.preprocessing
     if verdict.setup != assumed:
         main = _network(source, verdict.setup)
-    fast = _load_fast_model(options, main, preprocessing, log)
+    given = options.fast_model is not None and not options.automatic_fast_model
+    fast = load_fast_model(options, main, preprocessing, log) if given else None
     claim = Claim(source.declared.accuracy, verdict.unconfirmed)
     return Inputs(
         main, fast, preprocessing, classes, validation, training, outliers, verdict.spent, claim
@@ -155,20 +156,19 @@ def _labelled_or_not(
     return list(map(checked, train)), list(map(checked, val))
 
 
-def _load_fast_model(
+def load_fast_model(
     options: CalibrateOptions, main: Network, shared: Preprocessing, log: RunLog
-) -> Network | None:
+) -> Network:
     """It gets the main model's pixels; what it does not declare itself is taken from there too."""
-    if options.fast_model is None:
-        return None
     source = load_source(options.fast_model, options.fast_checkpoint)
     declared = source.declared
-    if declared.channels not in (None, shared.channels):
-        raise UsageError("--fast-model must take as many channels as --model.")
+    channels = declared.channels or shared.channels
+    if channels not in (shared.channels, 3):  # grey can be shown to a model of colour
+        raise UsageError("--fast-model must take three channels, or as many as --model.")
     declared = replace(
         declared,
         size=declared.size or shared.size,
-        channels=shared.channels,
+        channels=channels,
         fit="squash",
         mean=declared.mean or shared.mean,
         std=declared.std or shared.std,

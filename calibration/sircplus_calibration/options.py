@@ -253,9 +253,15 @@ class CalibrateOptions(ExtractionOptions, ScoreOptions, InputOptions, TargetOpti
         Precision, _speed("auto adds int8 on a CPU, fp16 on a GPU, if quality holds.")
     ] = "auto"
     fast_model: Annotated[
-        object, _speed("A small model that answers the easy images first.", "SPEC")
+        object, _speed("A small model that answers the easy images first; auto builds one.", "SPEC")
     ] = None
-    fast_checkpoint: Annotated[AnyPath | None, _speed("Its fine-tuned weights.", "FILE")] = None
+    fast_checkpoint: Annotated[
+        AnyPath | None, _speed("Its fine-tuned weights; for auto, an encoder on disk.", "FILE")
+    ] = None
+
+    @property
+    def automatic_fast_model(self) -> bool:
+        return self.fast_model == "auto"
 
     def has_value_range(self) -> bool:
         return self.value_range is not None

@@ -1,6 +1,8 @@
 """How much a cascade's fast model may answer on its own."""
 
 import numpy as np
+from scipy.optimize import isotonic_regression
+from scipy.special import ndtr, ndtri
 
 from sircplus.arrays import Array
 from sircplus.bundle.manifest import Target
@@ -8,22 +10,38 @@ from sircplus.bundle.stored_scores import CalibrationRows, StoredScores
 from sircplus.decision import Rule, before_threshold
 from sircplus.scores.recipe import ScoreTable
 
+# A fast stage's validation column: the share of the other images that were less confident than this
+# one, under a head that had never seen its class. NaN where there was no such head.
+HELD_OUT_RANK = "held_out_rank"
+
 _EXIT_SHARES = np.arange(5, 91) / 100
 # What the cascade may lose against the main model alone, as shares of the images.
 _ID_ALLOWANCE = 0.005
 _OUTLIER_ALLOWANCE = 0.02
+# The main model knows the held-out classes, so it is taken to treat them as fine-tuned models treat
+# real unknown ones: two thirds pass at 95% recall, and its confidence follows the fast model's.
+_MAIN_SEPARATION = ndtri(0.95) - ndtri(2 / 3)
+_CORRELATION = 0.5
+
+
+def exit_rows(rows: CalibrationRows, target: Target) -> Array:
+    """Which may shape a cascade: under a guarantee, none that will test it."""
+    return ~rows.reserved if target.kind == "max_error" else np.ones(len(rows.labels), bool)
 
 
 def choose_exit(
     fast: StoredScores, main: StoredScores, rows: CalibrationRows, target: Target
 ) -> float | None:
     """The lowest exit confidence down to which risk holds; None if the fast model cannot help."""
-    used = ~rows.reserved if target.kind == "max_error" else np.ones(len(rows.labels), bool)
+    used = exit_rows(rows, target)
     labels = (rows.labels if rows.labelled else main.validation["predicted"])[used]
     stages = [ScoreTable(scores.validation).rows(used) for scores in (fast, main)]
+    strangers = [[fast.outliers, main.outliers]]
+    strangers += [[fast.unknown, main.unknown]] if fast.unknown and main.unknown else []
 
     def outcome(exit_confidence: float | None) -> Array | None:
-        """The shares accepted and right, accepted and wrong, and of outliers accepted."""
+        """What should stay low: the shares not answered rightly, answered wrongly, and of each
+        kind of unknown image accepted."""
         answers = before_threshold(stages, exit_confidence)
         right = answers.predicted == labels
         threshold = _planned_threshold(answers.confidence, right, target)
@@ -31,18 +49,37 @@ def choose_exit(
             return None
         rule = Rule(threshold, exit_confidence)
         accepted = rule.decide(stages).accepted
-        outliers = rule.decide([fast.outliers, main.outliers]).accepted
-        return np.array([(accepted & right).mean(), (accepted & ~right).mean(), outliers.mean()])
+        known = [1 - (accepted & right).mean(), (accepted & ~right).mean()]
+        unknown = [rule.decide(both).accepted.mean() for both in strangers]
+        return np.array([*known, *unknown, _held_out_accepted(stages, labels, rule)])
 
-    chosen, alone = None, outcome(None)
-    for candidate in np.quantile(stages[0]["confidence"], 1 - _EXIT_SHARES):
-        if alone is None or (together := outcome(candidate)) is None:
+    if (alone := outcome(None)) is None:
+        return None
+    candidates, losses = np.quantile(stages[0]["confidence"], 1 - _EXIT_SHARES), []
+    for candidate in candidates:
+        if (together := outcome(candidate)) is None:
             break
-        losses = (together - alone) * (-1, 1, 1)
-        if (losses > (_ID_ALLOWANCE, _ID_ALLOWANCE, _OUTLIER_ALLOWANCE)).any():
-            break
-        chosen = float(candidate)
-    return chosen
+        losses.append(together - alone)
+    if not losses:
+        return None
+    # Losses grow as the exit falls. Fitting them so keeps one unlucky image from ending the search.
+    steady = np.array([isotonic_regression(column).x for column in np.transpose(losses)])
+    within = (steady[:2] <= _ID_ALLOWANCE).all(0) & (steady[2:] <= _OUTLIER_ALLOWANCE).all(0)
+    return float(candidates[within.sum() - 1]) if within.any() else None
+
+
+def _held_out_accepted(stages: list[ScoreTable], labels: Array, rule: Rule) -> float:
+    """The share of held-out classes' images that the cascade can be expected to accept."""
+    fast, main = stages
+    ranks = fast.get(HELD_OUT_RANK, np.empty(0))
+    ranks, right = ranks[~np.isnan(ranks)], main["predicted"] == labels
+    if not len(ranks) or not right.any():
+        return 0.0
+    early = ranks > 1 - rule.exits_early(fast).mean()
+    normal = ndtri(ranks) - ndtri(ranks).mean()
+    expected = _CORRELATION * normal / max(normal.std(), 1e-9) - _MAIN_SEPARATION
+    bar = ndtri(((main["confidence"][right] < rule.threshold).sum() + 0.5) / (right.sum() + 1))
+    return float(np.where(early, 1, ndtr((expected - bar) / np.sqrt(1 - _CORRELATION**2))).mean())
 
 
 def _planned_threshold(confidence: Array, right: Array, target: Target) -> float:

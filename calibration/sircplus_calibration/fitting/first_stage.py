@@ -1,15 +1,18 @@
 """Putting a fast model in front of each variant of the main one."""
 
+from functools import partial
+
 from sircplus.errors import UsageError
 from sircplus_calibration.execution.extraction import Extraction
+from sircplus_calibration.fitting.cascade import exit_rows
 from sircplus_calibration.fitting.faster_variant import faster_graph
-from sircplus_calibration.fitting.operating_point import fit_operating_point
+from sircplus_calibration.fitting.rules import RuleFit
 from sircplus_calibration.fitting.study import Graph, Study, validate
 from sircplus_calibration.fitting.variant import FittedVariant, fit_variant
 
 _LEAST_AGREEMENT = 0.25
 # A weaker first stage only answers less, so it may drift far more than the main one.
-_MAX_DRIFT = 0.05
+MAX_DRIFT = 0.05
 
 
 def fit_first_stage(
@@ -28,20 +31,26 @@ def fit_first_stage(
     return fit_variant(study, graph, validation, extraction)
 
 
+def cascade_milliseconds(study: Study, first: FittedVariant, main: FittedVariant) -> float:
+    """The networks' time for an average image."""
+    rows, target = study.split.rows, study.target
+    lowest = RuleFit([first, main], rows, target).exit_confidence
+    if lowest is None:
+        return main.graph.milliseconds
+    passed_on = first.scores.validation["confidence"][exit_rows(rows, target)] < lowest
+    return first.graph.milliseconds + float(passed_on.mean()) * main.graph.milliseconds
+
+
 def quickest_cascade(
     study: Study, exact: FittedVariant, main: FittedVariant, extraction: Extraction
 ) -> list[FittedVariant]:
     """`main` behind the fast model, in main's precision or in fp32: whichever is quicker in all."""
-
-    def milliseconds(first: FittedVariant) -> float:
-        point = fit_operating_point([first, main], study.split.rows, study.target)
-        return point.mean_time([first.graph.milliseconds, main.graph.milliseconds])
-
+    milliseconds = partial(cascade_milliseconds, study, main=main)
     first, log = exact, extraction.log
     if main.precision != "fp32":
         try:
             graph = faster_graph(
-                study, exact.graph, exact.leaders, main.precision, extraction, _MAX_DRIFT
+                study, exact.graph, exact.leaders, main.precision, extraction, MAX_DRIFT
             )
             faster = fit_first_stage(study, graph, main, extraction)
             first = min(faster, exact, key=milliseconds)

@@ -98,11 +98,19 @@ class OpinionHead:
 
     def own_answers(self, images: Embedded) -> Array:
         """The class that the head itself would predict for each image."""
-        cosines, members, places = self._left_out_cosines(images)
-        weights = kernel(cosines, self.tensors["width"])
-        weights[members, places] = self.own_weights[places]
-        answers: Array = (weights @ self.tensors["coefficients"].T).argmax(axis=1)
+        answers: Array = self.votes(images).argmax(axis=1)
         return answers
+
+    def votes(self, images: Embedded) -> Array:
+        """For every class, with an image of the bank left out."""
+        votes = []
+        for start in range(0, max(1, len(images.rows)), _ROWS_PER_BATCH):
+            part = images[start : start + _ROWS_PER_BATCH]
+            cosines, members, places = self._left_out_cosines(part)
+            weights = kernel(cosines, self.tensors["width"])
+            weights[members, places] = self.own_weights[places]
+            votes.append(weights @ self.tensors["coefficients"].T)
+        return np.vstack(votes)
 
     def without(self, classes: Array) -> Self:
         """Refitted as if the classes that this mask marks had never been seen."""

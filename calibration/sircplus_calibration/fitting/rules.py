@@ -31,7 +31,8 @@ class RuleFit:
         self._risk = RISK / precisions_tried
         self._evidence = Evidence.of(stages[-1], rows, target.unknown_share or 0)
         # An early exit passes any threshold, so under this rule its confidence is infinite.
-        self._unset = Rule(np.inf, self._exit(), always_review=target.always_review)
+        self.exit_confidence = self._exit()
+        self._unset = Rule(np.inf, self.exit_confidence, always_review=target.always_review)
         self._answers = self._unset.decide(self.columns)
         self._reaching = self._answers.stage == len(stages) - 1
         prices = target.prices
@@ -46,7 +47,7 @@ class RuleFit:
                 return self.cost_rule(np.ones(len(self._reaching), bool))
             return self._guaranteed(advice) if self.target.kind == "max_error" else self._by_share()
         except UnreachableTargetError as error:
-            if self._unset.exit_confidence is None:
+            if self.exit_confidence is None:
                 raise
             raise UnreachableTargetError(f"{error} Or try without --fast-model.") from error
 

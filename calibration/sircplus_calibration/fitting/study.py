@@ -76,7 +76,7 @@ def plan_study(
     """Add the images that exist only in memory: probes and synthetic outliers."""
     faster = faster_precision(options, inputs.main, extraction.backend)
     synthetic = None
-    if inputs.fast:  # a cascade's exit is checked on them
+    if options.fast_model is not None:  # a cascade's exit is checked on them
         paths = [inputs.val.paths[at] for at in split.positions[~split.reserved]]
         synthetic = synthetic_from(paths, extraction)
     probes = probe_pixels(inputs.preprocessing)

@@ -51,10 +51,10 @@ def network_of(name: str, export: Export, own: Preprocessing, shared: Preprocess
         weight, bias = np.vstack([-weight, weight]) / 2, np.hstack([-bias, bias]) / 2
     tensors = {"weight": weight.astype(np.float32), "bias": bias.astype(np.float32)}
 
-    graph = _wrap(model, head, export.channels_last, own, own.size)
+    graph = _wrap(model, head, export.channels_last, own, own.shape)
     _check(graph, export, own, tensors, head)
-    if shared.size != own.size:
-        graph = _wrap(model, head, export.channels_last, own, shared.size)
+    if shared.shape != own.shape:
+        graph = _wrap(model, head, export.channels_last, own, shared.shape)
     added = [node.name for node in graph.graph.node if not node.name.startswith("net/")]
     return Network(
         name=name,
@@ -100,14 +100,14 @@ def _wrap(
     head: Head,
     channels_last: bool,
     own: Preprocessing,
-    size: tuple[int, int],
+    shape: tuple[int, int, int],
 ) -> onnx.ModelProto:
     model = onnx.ModelProto()
     model.CopyFrom(inner)
     graph = model.graph
     class_count, feature_count = head.weight.shape
     nodes = [
-        *_input_nodes(graph, channels_last, own, size),
+        *_input_nodes(graph, channels_last, own, shape),
         *inner.graph.node,
         *_output_nodes(graph, head),
     ]
@@ -115,19 +115,20 @@ def _wrap(
         graph.ClearField(field)
     graph.node.extend(nodes)
     declare = helper.make_tensor_value_info
-    graph.input.append(declare(PIXELS, TensorProto.UINT8, ["batch", *size, own.channels]))
+    graph.input.append(declare(PIXELS, TensorProto.UINT8, ["batch", *shape]))
     graph.output.append(declare(LOGITS, TensorProto.FLOAT, ["batch", max(2, class_count)]))
     graph.output.append(declare(FEATURES, TensorProto.FLOAT, ["batch", feature_count]))
     return onnx.utils.Extractor(model).extract_model([PIXELS], [LOGITS, FEATURES])
 
 
 def _input_nodes(
-    graph: onnx.GraphProto, channels_last: bool, own: Preprocessing, size: tuple[int, int]
+    graph: onnx.GraphProto, channels_last: bool, own: Preprocessing, shape: tuple[int, int, int]
 ) -> list[onnx.NodeProto]:
-    chain = _Chain(graph, PIXELS, "input")
+    """Grey pixels become three channels where the levels are subtracted."""
+    chain, size = _Chain(graph, PIXELS, "input"), shape[:2]
     # Channels first from the start: arithmetic along an axis of length three is slow.
     chain.add("Transpose", perm=[0, 3, 1, 2])
-    if own.bgr:
+    if own.bgr and shape[2] > 1:
         chain.add("Gather", np.arange(own.channels)[::-1].astype(np.int64), axis=1)
     chain.add("Cast", to=TensorProto.FLOAT)
     if size != own.size:

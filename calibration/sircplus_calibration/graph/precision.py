@@ -1,6 +1,7 @@
 """A graph in fp16 for a GPU, and the time that a graph takes."""
 
 import logging
+import sys
 import time
 import warnings
 from collections.abc import Iterator
@@ -28,12 +29,15 @@ def milliseconds_per_image(graph: bytes, pixels: Array, backend: Backend) -> flo
     """The network alone, at its best of a few runs, in the batches of a busy service."""
     engine = backend.engine(graph)
     batch = pixels[:1].repeat(backend.turn(_BUSY).images, axis=0)
-    seconds = []
+    # On a CPU it runs on this thread, whose own clock stands still while other programs run.
+    # That clock is too coarse on Windows.
+    steady = backend.name == "cpu" and sys.platform != "win32"
+    clock, seconds = time.thread_time if steady else time.perf_counter, []
     for _ in range(8):
-        started = time.perf_counter()
+        started = clock()
         with backend.side_by_side():
             engine.run(batch)
-        seconds.append(time.perf_counter() - started)
+        seconds.append(clock() - started)
     return 1000 * min(seconds) / len(batch)
 
 

@@ -8,6 +8,8 @@ from sircplus.errors import UsageError
 from sircplus_calibration.declaring import takes
 from sircplus_calibration.execution.extraction import Extraction, extracting
 from sircplus_calibration.execution.workers import open_workers
+from sircplus_calibration.fitting.automatic_plan import load_candidates
+from sircplus_calibration.fitting.automatic_stage import automatic_cascades
 from sircplus_calibration.fitting.faster_variant import faster_main
 from sircplus_calibration.fitting.first_stage import fit_first_stage, quickest_cascade
 from sircplus_calibration.fitting.operating_point import fit_operating_point, warn_if_rough
@@ -54,6 +56,8 @@ def _fit_bundle(
     backend = extraction.backend
     spec = options.second_opinion
     plan = plan_opinion(str(spec), inputs, extraction.log) if spec else None
+    automatic = options.automatic_fast_model
+    candidates = load_candidates(options, inputs, extraction.log) if automatic else None
     split, validation, training = screen(inputs, options.bank_size, extraction)
     study = plan_study(options, target, inputs, split, extraction)
 
@@ -80,6 +84,10 @@ def _fit_bundle(
             name: quickest_cascade(study, first, main, extraction)
             for name, (main,) in lineups.items()
         }
+    if candidates:
+        lineups = automatic_cascades(study, candidates, lineups, extraction)
+        if target.kind != "max_error":  # every row helped to choose, which `retarget` must pay for
+            tried *= 1 + 2 * len(candidates.networks)
     if opinions and opinions.faster:
         lineups = with_faster_opinion(lineups, opinions.faster, study)
 

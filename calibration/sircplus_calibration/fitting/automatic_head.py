@@ -1,0 +1,103 @@
+"""A head on a small encoder, which makes it a fast model for the user's classes."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+from scipy.special import log_softmax
+
+from sircplus.arrays import Array
+from sircplus.bundle.stored_scores import UNLABELLED
+from sircplus_calibration.execution.extraction import Extraction, Features
+from sircplus_calibration.fitting.cascade import HELD_OUT_RANK
+from sircplus_calibration.fitting.opinion_head import OUTLIER, Embedded, OpinionHead
+from sircplus_calibration.fitting.opinion_plan import evenly_by_class
+from sircplus_calibration.fitting.study import Graph, Study
+from sircplus_calibration.fitting.variant import FittedVariant
+from sircplus_calibration.graph.kernel_head import with_kernel_head
+from sircplus_calibration.graph.precision import milliseconds_per_image
+
+# Every image is compared with each row, which must stay quick beside so small a network.
+_MAX_BANK = 2048
+_FOLDS = 4
+# Votes lie about between 0 and 1. This much larger, they are logits.
+_SCALES = (1, 20)
+
+
+@dataclass(frozen=True)
+class Headed:
+    """The graph with its head, and its outputs for the sets that the encoder's were given for."""
+
+    graph: Graph
+    sets: dict[str, Features]
+    columns: dict[str, Array]
+
+
+def add_head(
+    study: Study,
+    graph: Graph,
+    sets: dict[str, Features],
+    main: FittedVariant,
+    extraction: Extraction,
+) -> Headed:
+    """Fitted on this precision's own features. Each of --outliers is scored as if left out."""
+    bank, labels = _bank(study, graph, main, extraction)
+    if examples := sets.get("unknown"):
+        bank, labels = bank + Embedded.of(examples), np.append(labels, [OUTLIER] * len(examples))
+    head = OpinionHead.fit(bank, labels, study.inputs.main.class_count)
+    votes = {name: head.votes(Embedded.of(rows)) for name, rows in sets.items()}
+
+    split = study.split
+    truth = np.where(split.labels == UNLABELLED, main.scores.validation["predicted"], split.labels)
+    scale = _scale(votes["validation"][~split.reserved], truth[~split.reserved])
+    rows, width, coefficients = (head.tensors[name] for name in ("rows", "width", "coefficients"))
+    content = with_kernel_head(graph.content, rows, width, scale * coefficients)
+    milliseconds = milliseconds_per_image(content, study.probes, extraction.backend)
+    ranks = held_out_ranks(head, Embedded.of(sets["validation"]), truth, ~split.reserved)
+    return Headed(
+        replace(graph, content=content, milliseconds=milliseconds),
+        {name: replace(rows, logits=scale * votes[name]) for name, rows in sets.items()},
+        {HELD_OUT_RANK: ranks},
+    )
+
+
+def held_out_ranks(head: OpinionHead, images: Embedded, labels: Array, usable: Array) -> Array:
+    """Each image's top vote under a head without its class, as a rank among that head's own.
+
+    The encoder is frozen, so to such a head the image is of a real unknown class.
+    """
+    count = min(_FOLDS, int(head.covered.sum()))
+    ranks, folds = np.full(len(labels), np.nan), np.cumsum(head.covered) % max(1, count)
+    for fold in range(count if count > 1 else 0):
+        hidden = ~head.covered | (folds == fold)
+        votes, strangers = head.without(hidden).votes(images).max(axis=1), hidden[labels]
+        known = np.sort(votes[~strangers & usable])
+        ranks[strangers] = (np.searchsorted(known, votes[strangers]) + 0.5) / (len(known) + 1)
+    return ranks
+
+
+def _bank(
+    study: Study, graph: Graph, main: FittedVariant, extraction: Extraction
+) -> tuple[Embedded, Array]:
+    """An image without a label takes the main model's answer."""
+    train = study.inputs.train
+    assert train is not None
+    if (train.labels != UNLABELLED).any():
+        chosen = evenly_by_class(train.labels, _MAX_BANK)
+    else:
+        chosen = evenly_by_class(np.zeros_like(train.labels), _MAX_BANK)
+    paths = [train.paths[at] for at in chosen]
+    rows = extraction.collect(graph.content, paths, f"{graph.title}: training")
+    _, mine, theirs = np.intersect1d(rows.digests, main.leaders.digests, return_indices=True)
+    rows, answers = rows.rows(mine), main.leaders.classes[theirs, 0]
+    given = train.labels[chosen][rows.positions]
+    return Embedded.of(rows), np.where(given == UNLABELLED, answers, given)
+
+
+def _scale(votes: Array, labels: Array) -> float:
+    """The factor under which the softmax gives the labels their highest likelihood."""
+
+    def surprise(scale: float) -> float:
+        return float(-log_softmax(scale * votes, axis=1)[np.arange(len(labels)), labels].mean())
+
+    return round(float(minimize_scalar(surprise, bounds=_SCALES).x), 1)

@@ -1,0 +1,148 @@
+"""`--fast-model auto`: a first stage from each candidate, and the one that saves most time."""
+
+from dataclasses import replace
+
+import numpy as np
+import safetensors.numpy
+
+from sircplus.arrays import Array, Tensors
+from sircplus.backends.base import Precision
+from sircplus.bundle.manifest import Variant
+from sircplus.bundle.stored_scores import StoredScores
+from sircplus.scores import Parameters
+from sircplus.scores.recipe import Recipe, ScoreTable
+from sircplus.statistics import Statistics
+from sircplus_calibration.execution.extraction import Extraction, Features
+from sircplus_calibration.fitting.agreement import Leaders
+from sircplus_calibration.fitting.automatic_head import add_head
+from sircplus_calibration.fitting.automatic_plan import Candidates
+from sircplus_calibration.fitting.faster_variant import faster_graph
+from sircplus_calibration.fitting.first_stage import MAX_DRIFT, cascade_milliseconds
+from sircplus_calibration.fitting.recipes import fit_secondary
+from sircplus_calibration.fitting.scoring import Scorer
+from sircplus_calibration.fitting.sound_int8 import DroppedError
+from sircplus_calibration.fitting.study import Graph, Study, exact_graph, validate
+from sircplus_calibration.fitting.variant import FittedVariant, informed
+from sircplus_calibration.graph.network import Network
+
+Lineups = dict[Precision, list[FittedVariant]]
+
+# Scores of the logits alone need no statistics, and take next to no time.
+_PRIMARY, _SECONDARY = "msp", "max_logit"
+# Of the main model's time. A smaller saving may be the timer's noise, and is not worth a network.
+_WORTH_KEEPING = 0.9
+
+
+def automatic_cascades(
+    study: Study, candidates: Candidates, lineups: Lineups, extraction: Extraction
+) -> Lineups:
+    """The candidate that is quickest in the precision that will be served, before every variant.
+
+    If none saves time within the limits on quality, the lineups stay as they are.
+    """
+    (exact,), *_ = lineups.values()
+    *_, (main,) = lineups.values()
+    best, best_time = None, _WORTH_KEEPING * main.graph.milliseconds
+    for network in candidates.networks:
+        # The next is about twice as slow, so it cannot win once the main model is so little used.
+        if best and best_time < 2 * best[1].graph.milliseconds:
+            break
+        stages = _stages(study, network, main, candidates.need_heads, extraction)
+        for stage in stages:
+            if (time := cascade_milliseconds(study, stage, main)) < best_time:
+                best, best_time = (stages[0], stage), time
+    if best is None:
+        extraction.log.note(
+            "--fast-model auto was dropped: no candidate answers enough images within the limits "
+            "on quality to save time."
+        )
+        return lineups
+    extraction.log.note(
+        f"--fast-model auto chose {best[1].graph.title}. The networks take {best_time:.1f} ms for "
+        f"an average image here, against {main.graph.milliseconds:.1f} ms without it."
+    )
+    return {exact.precision: [best[0], exact], main.precision: [best[1], main]}
+
+
+def _stages(
+    study: Study, network: Network, main: FittedVariant, needs_head: bool, extraction: Extraction
+) -> list[FittedVariant]:
+    """In fp32, and then in the main model's precision, as far as each can be made."""
+    stages = []
+    try:
+        graph = exact_graph(network, "fast", study.probes, extraction.backend)
+        sets = _outputs(study, graph, main, extraction)
+        stages.append(_stage(study, graph, sets, main, needs_head, extraction))
+        if main.precision != "fp32":
+            # A head is fitted anew on the changed features, so their drift does not matter.
+            limit, answers = np.inf if needs_head else MAX_DRIFT, Leaders.of(sets["validation"])
+            graph = faster_graph(study, graph, answers, main.precision, extraction, limit)
+            sets = _outputs(study, graph, main, extraction)
+            stages.append(_stage(study, graph, sets, main, needs_head, extraction))
+    except DroppedError:
+        pass
+    return stages
+
+
+def _outputs(
+    study: Study, graph: Graph, main: FittedVariant, extraction: Extraction
+) -> dict[str, Features]:
+    """By the parts of `StoredScores`, for the same images as the main model's."""
+    assert study.synthetic is not None
+    content, title = graph.content, graph.title
+    validation = validate(study, graph, extraction)
+    synthetic = extraction.of_pixels(
+        content, study.synthetic.pixels, f"{title}: synthetic outliers"
+    )
+    examples = [study.inputs.outliers[at] for at in main.outlier_positions]
+    sets = (
+        {"unknown": extraction.collect(content, examples, f"{title}: outliers")} if examples else {}
+    )
+    complete = synthetic.outputs.finite.all() and len(sets.get("unknown", ())) == len(examples)
+    if validation is None or not complete:
+        raise DroppedError("Its outputs overflow.")
+    return sets | {"validation": validation, "outliers": synthetic}
+
+
+def _stage(
+    study: Study,
+    graph: Graph,
+    sets: dict[str, Features],
+    main: FittedVariant,
+    needs_head: bool,
+    extraction: Extraction,
+) -> FittedVariant:
+    extra: Tensors = {}
+    if needs_head:
+        headed = add_head(study, graph, sets, main, extraction)
+        graph, sets, extra = headed.graph, headed.sets, headed.columns
+    sets = sets | {"probes": extraction.run(graph.content, study.probes)}
+    scorer = Scorer(Statistics(lambda group: {}), Parameters(), extraction.backend)
+    tables = {n: scorer.table(rows.outputs, [_PRIMARY, _SECONDARY]) for n, rows in sets.items()}
+    recipe = _recipe(tables["validation"].rows(~study.split.reserved), needs_head)
+
+    def columns(table: ScoreTable) -> dict[str, Array]:
+        blanks = {name: np.full(len(table["predicted"]), np.nan) for name in extra}
+        return recipe.apply(table) | {"predicted": table["predicted"]} | blanks
+
+    scores = StoredScores(**{name: columns(table) for name, table in tables.items()})
+    scores.validation.update(extra)
+    stem = f"fast-{graph.precision}"
+    variant = Variant(
+        graph=f"{stem}.onnx", statistics={}, scores=f"{stem}.scores.safetensors", recipe=recipe
+    )
+    files = {variant.graph: graph.content, variant.scores: safetensors.numpy.save(scores.pack())}
+    stage = replace(
+        main, precision=graph.precision, variant=variant, scores=scores, graph=graph, files=files
+    )
+    return informed(stage, study.opinion, study) if study.opinion else stage
+
+
+def _recipe(validation: ScoreTable, needs_head: bool) -> Recipe:
+    """A head's top vote falls with the distance from its bank, so it counts most, for every image.
+
+    A classifier's top logit only guards the tail, as a secondary score usually does.
+    """
+    offset, slope = (-2.0, 4 * float(validation.log_gap(_PRIMARY).std())) if needs_head else (1, 2)
+    secondary = fit_secondary(_SECONDARY, validation[_SECONDARY], offset=offset, slope=slope or 1)
+    return Recipe(primary=_PRIMARY, secondaries=(secondary,) if secondary else ())

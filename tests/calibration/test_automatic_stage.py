@@ -1,0 +1,140 @@
+import importlib
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torch import nn
+
+from sircplus import SelectiveClassifier
+from sircplus.bundle.manifest import Target
+from sircplus.bundle.reading import Bundle, read_manifest
+from sircplus.bundle.stored_scores import CalibrationRows, StoredScores
+from sircplus.errors import UsageError
+from sircplus_calibration import evaluate, retarget
+from sircplus_calibration.fitting.automatic_head import held_out_ranks
+from sircplus_calibration.fitting.cascade import HELD_OUT_RANK, choose_exit
+from sircplus_calibration.fitting.opinion_head import Embedded, OpinionHead
+from tests.support.models import export
+
+
+@pytest.fixture(scope="module")
+def encoder(tmp_path_factory):
+    """Random features of 16 × 16 colour pixels, where the digit model takes 32 × 32 grey ones."""
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Conv2d(3, 16, 4, 4), nn.ReLU(), nn.Flatten())
+    return export(model, (3, 16, 16), tmp_path_factory.mktemp("encoder") / "small.onnx")
+
+
+@pytest.fixture
+def automatic(calibrate_digits, encoder, monkeypatch):
+    """Calibrates as if the digit model took that many milliseconds."""
+    job = importlib.import_module("sircplus_calibration.jobs.calibrate")
+    variants = importlib.import_module("sircplus_calibration.fitting.faster_variant")
+
+    def run(milliseconds=1000, **changes):
+        def slowed(make):
+            def graph(*arguments):
+                made = make(*arguments)
+                return replace(made, milliseconds=milliseconds) if made.role == "main" else made
+
+            return graph
+
+        monkeypatch.setattr(job, "exact_graph", slowed(job.exact_graph))
+        monkeypatch.setattr(variants, "converted", slowed(variants.converted))
+        return calibrate_digits(fast_model="auto", fast_checkpoint=encoder, **changes)
+
+    return run
+
+
+def answers_for(bundle, folder):
+    paths = sorted(folder.glob("*/*"))
+    answers = list(SelectiveClassifier.load(bundle, device="cpu").predict_many(paths))
+    right = [a.prediction.label == path.parent.name for a, path in zip(answers, paths, strict=True)]
+    return np.array(right), *np.array([(a.accepted, a.stage == 0) for a in answers]).T
+
+
+@pytest.mark.parametrize("labelled", [True, False])
+def test_it_builds_a_stage_that_keeps_the_quality(automatic, bundle, digits, tmp_path, labelled):
+    train, changes = digits / "train", {"precision": "int8"}
+    if not labelled:
+        changes = {"train": tmp_path / "pile", "precision": "fp32"}
+        changes["train"].mkdir()
+        for number, path in enumerate(sorted(train.glob("*/*"))):
+            shutil.copy(path, changes["train"] / f"{number}.png")
+    cascade = automatic(**changes)
+    right, accepted, early = answers_for(cascade, digits / "test")
+    right_alone, accepted_alone, _ = answers_for(bundle, digits / "test")
+    assert early.mean() > 0.3
+    assert (accepted & right).mean() >= (accepted_alone & right_alone).mean() - 0.02
+    assert (accepted & ~right).mean() <= (accepted_alone & ~right_alone).mean() + 0.01
+
+    # The head in the graph gives what the head that was fitted in NumPy gave.
+    opened = Bundle.open(cascade)
+    promised = opened.manifest.operating_points[changes["precision"]].expected.early_exit_rate
+    assert answers_for(cascade, digits / "val")[2].mean() == pytest.approx(promised.value, abs=0.02)
+    evaluate(cascade, id=digits / "test", html=tmp_path / "report.html")
+    assert retarget(cascade, out=tmp_path / "moved", recall=0.8).manifest.id != opened.manifest.id
+
+
+def test_a_second_opinion_sees_early_answers_too(automatic, small_onnx, encoder, digits, tmp_path):
+    for name, start in (("examples", 0), ("unseen", 1)):
+        (tmp_path / name / "turned").mkdir(parents=True)
+        for number, path in enumerate(sorted((digits / "train").glob("[237]/*"))[start::4]):
+            Image.open(path).rotate(90).save(tmp_path / name / f"turned/{number}.png")
+    bundle = automatic(
+        model=small_onnx,
+        input_size=8,
+        second_opinion=encoder,
+        outliers=tmp_path / "examples",
+        precision="int8",
+    )
+    manifest = read_manifest(bundle)
+    for point in manifest.operating_points.values():
+        assert ["second_vote" in v.recipe.score_names for v in manifest.variants(point)] == [1, 1]
+    assert answers_for(bundle, tmp_path / "unseen")[1].mean() < 0.2
+
+
+def test_a_stage_that_saves_nothing_is_dropped(automatic):
+    manifest = read_manifest(automatic(milliseconds=1e-6))
+    assert len(manifest.stages) == 1
+    assert "--fast-model auto was dropped" in " ".join(manifest.provenance.notes)
+
+
+def test_it_needs_images_to_learn_from(automatic):
+    with pytest.raises(UsageError, match="learns your classes from --train"):
+        automatic(train=None)
+
+
+def test_held_out_classes_rank_low_only_where_the_encoder_tells_them_apart():
+    random, labels = np.random.default_rng(0), np.arange(400) % 4
+    ranks = []
+    for separation in (0, 10):
+        rows = separation * np.eye(8)[labels] + random.normal(size=(400, 8))
+        images = Embedded(np.arange(400), rows)
+        head = OpinionHead.fit(images[:200], labels[:200], 4)
+        ranks.append(held_out_ranks(head, images[200:], labels[200:], np.ones(200, bool)).mean())
+    assert ranks == pytest.approx([0.5, 0], abs=0.06)
+
+
+@pytest.mark.parametrize("kind", ["synthetic", "real", "held out"])
+def test_each_kind_of_unknown_image_can_hold_the_exit_back(kind):
+    random, labels = np.random.default_rng(0), np.zeros(1000, int)
+    rows = CalibrationRows(np.arange(1000), labels, np.zeros(1000, bool), np.arange(0))
+
+    def columns(mean):
+        return {"confidence": random.normal(mean, 1, 1000), "predicted": labels}
+
+    def early_share(fooled):
+        main = StoredScores(columns(0), columns(-9), {}, columns(-9))
+        means = {name: 0 if name == fooled else -9 for name in ("synthetic", "real")}
+        ranks = random.uniform(0.8, 1, 1000) if fooled == "held out" else np.full(1000, 0.001)
+        validation = columns(0) | {HELD_OUT_RANK: ranks}
+        fast = StoredScores(validation, columns(means["synthetic"]), {}, columns(means["real"]))
+        lowest = choose_exit(fast, main, rows, Target(kind="recall", value=0.95))
+        return (validation["confidence"] >= (np.inf if lowest is None else lowest)).mean()
+
+    assert early_share(None) > 0.85
+    assert early_share(kind) < 0.1
