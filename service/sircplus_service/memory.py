@@ -2,7 +2,6 @@
 
 import ctypes
 import logging
-import math
 import platform
 from typing import NamedTuple
 
@@ -29,11 +28,12 @@ class Shares(NamedTuple):
     connections: int
 
 
-def share_out(settings: Settings, used: int, bundle: int, shape: tuple[int, ...]) -> Shares:
-    """For a worker that has `used` so many bytes, `bundle` of them for a model of this `shape`."""
+def share_out(settings: Settings, used: int, bundle: int, image: int) -> Shares:
+    """For a worker that has `used` so many bytes, `bundle` of them for a model whose inputs take
+    `image` bytes for each image."""
     limit = MEGABYTE * settings.max_memory_mb if settings.max_memory_mb else available_memory()
     reload = 1.5 * bundle
-    queue = 2 * settings.max_queue * math.prod(shape)  # of single images, and of batches
+    queue = 2 * settings.max_queue * image  # of single images, and of batches
     working = used + reload + queue + _LANE_BYTES * settings.worker_threads
     spare = _USABLE * limit / settings.worker_count - working
     if spare < _LEAST_SPARE:

@@ -15,6 +15,7 @@ from typing import Any
 from prometheus_client import multiprocess
 
 from sircplus.errors import SircplusError
+from sircplus_service.budgets import Ledger
 from sircplus_service.observability.logs import configure_logging
 from sircplus_service.observability.metrics import MULTIPROCESS_VARIABLE
 from sircplus_service.settings import Settings
@@ -33,10 +34,13 @@ _LISTENER_EACH = sys.platform == "linux"
 class _Child:
     """A worker's process. Its pipe carries reloads there, and once it serves, heartbeats back."""
 
-    def __init__(self, settings: Settings, listener: socket.socket, number: int) -> None:
+    def __init__(
+        self, settings: Settings, listener: socket.socket, number: int, ledger: Ledger
+    ) -> None:
         spawning = multiprocessing.get_context("spawn")  # neither threads nor CUDA survive a fork
         self.pipe, theirs = spawning.Pipe()
-        self.process = spawning.Process(target=_work, args=(settings, listener, number, theirs))
+        arguments = (settings, listener, number, ledger, theirs)
+        self.process = spawning.Process(target=_work, args=arguments)
         self.has_served, self._heard_at = False, math.inf
         with listener, theirs:  # its listener ends with it, so no client waits for one that is gone
             self.process.start()
@@ -55,6 +59,7 @@ class Supervisor:
         self._settings, self._listener = settings, listener
         self._address, self._family = listener.getsockname(), listener.family
         self._children: dict[int, _Child] = {}
+        self._ledger = Ledger.shared_by(settings.worker_count)
         self._due: dict[int, float] = {}  # when to start each missing worker
         self._pauses: dict[int, float] = {}  # what a failed start of each replacement will cost
         self._stopping, self._reloading = threading.Event(), threading.Event()
@@ -72,7 +77,7 @@ class Supervisor:
             os.environ[MULTIPROCESS_VARIABLE] = folder
             try:
                 for number, listener in enumerate(self._first_listeners):
-                    self._children[number] = _Child(self._settings, listener, number)
+                    self._children[number] = _Child(self._settings, listener, number, self._ledger)
                 while not self._stopping.is_set():
                     self._tend()
                     time.sleep(_TICK_SECONDS)
@@ -94,12 +99,15 @@ class Supervisor:
             self._bury(number)
         for number in [number for number, due in self._due.items() if due <= time.monotonic()]:
             del self._due[number]
-            self._children[number] = _Child(self._settings, self._new_socket(), number)
+            self._children[number] = _Child(
+                self._settings, self._new_socket(), number, self._ledger
+            )
 
     def _bury(self, number: int) -> None:
         child = self._children.pop(number)
         child.process.kill()
         child.process.join()
+        self._ledger.write_off(number)
         multiprocess.mark_process_dead(child.process.pid)
         fields = {"worker": number, "exit_code": child.process.exitcode}
         if child.has_served:
@@ -134,14 +142,16 @@ class Supervisor:
         return own
 
 
-def _work(settings: Settings, listener: socket.socket, number: int, pipe: Any) -> None:
+def _work(
+    settings: Settings, listener: socket.socket, number: int, ledger: Ledger, pipe: Any
+) -> None:
     """What a child process runs."""
     on_hangup(lambda: None)
     configure_logging(settings.log_level)
     from sircplus_service.worker import Worker
 
     try:
-        worker = Worker(settings, listener, number)
+        worker = Worker(settings, listener, number, ledger)
     except Exception as error:
         logger.error("%s", error, exc_info=not isinstance(error, SircplusError))
         sys.exit(1)

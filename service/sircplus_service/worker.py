@@ -13,6 +13,7 @@ import uvicorn
 from sircplus.backends.choice import open_backend
 from sircplus.process import claim_process
 from sircplus_service.app import create_app
+from sircplus_service.budgets import Ledger
 from sircplus_service.http.connection import Connection, OpenConnections
 from sircplus_service.memory import unmap_large_blocks
 from sircplus_service.service import Service
@@ -28,14 +29,20 @@ _SPARE_FILES = 128
 class Worker:
     """Loads the bundle onto the device that its `number` picks."""
 
-    def __init__(self, settings: Settings, listener: socket.socket, number: int = 0) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        listener: socket.socket,
+        number: int = 0,
+        ledger: Ledger | None = None,
+    ) -> None:
         claim_process()
         unmap_large_blocks()
         gc.freeze()  # else each full collection stops the process to walk all that was imported
         asked_while_loading = threading.Event()
         on_hangup(asked_while_loading.set)
         backend = open_backend(settings.device, settings.worker_threads, worker=number)
-        service = self._service = Service(settings, backend)
+        service = self._service = Service(settings, backend, ledger, number)
         self.reload = service.bundle.request_reload
         on_hangup(self.reload)
         if asked_while_loading.is_set():

@@ -133,6 +133,22 @@ def test_a_decode_waits_for_memory_and_is_dropped_if_its_client_leaves(bundle, t
         assert (first.answer()[0], second.answer()[0], server.decodes) == (200, 200, 3)
 
 
+def test_a_decode_near_its_ceiling_does_not_wait_for_all_others_to_end(bundle, tmp_path):
+    sizes, preprocessing = [], Bundle.open(bundle).manifest.preprocessing
+    larger, large = blank(8400), blank(3000)
+    for file in (larger, large):
+        decode(file, preprocessing, reserve=lambda n: nullcontext(sizes.append(n)))
+    limit = sizes[0] / 0.74 / MEGABYTE
+    assert 0.01 < sizes[1] / MEGABYTE / limit < 1 / 8
+    with FaultyServer(bundle, tmp_path, "--max-decode-mb", limit) as server:
+        with server.fault("hold-large"):
+            wires = [Wire.predicting(server, large)]
+            wait_until(lambda: server.decodes == 1)
+            wires.append(Wire.predicting(server, larger))
+            wait_until(lambda: server.decodes == 2)
+        assert [wire.answer()[0] for wire in wires] == [200, 200]
+
+
 def test_a_form_or_json_counts_twice(tight, image):
     padded = image.ljust(700_000, b"\0")
     assert tight.predict(padded).status_code == 200

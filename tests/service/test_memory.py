@@ -4,6 +4,7 @@ import psutil
 import pytest
 
 from sircplus.process import available_memory
+from sircplus_service.budgets import Budget, Ledger
 from sircplus_service.memory import share_out
 from sircplus_service.settings import MEGABYTE, Settings
 
@@ -33,7 +34,7 @@ def test_the_limit_is_the_tightest_cgroup_or_the_machine(tmp_path, groups, files
 
 def shares(**options):
     settings = Settings(bundle="bundle", threads=1, **options)
-    return share_out(settings, 200 * MEGABYTE, 100 * MEGABYTE, (224, 224, 3))
+    return share_out(settings, 200 * MEGABYTE, 100 * MEGABYTE, 224 * 224 * 3)
 
 
 @pytest.mark.parametrize(("megabytes", "workers"), [(2048, 1), (5120, 2), (16384, 16)])
@@ -42,6 +43,16 @@ def test_the_workers_shares_and_a_reload_fit_in_the_limit(megabytes, workers, ca
     each = (found.decodes + found.uploads + found.review_backlog) / MEGABYTE + 200 + 100
     assert 0.7 * megabytes < workers * each < megabytes
     assert not caplog.records
+
+
+def test_workers_draw_on_one_budget_and_a_dead_one_keeps_none_of_it():
+    ledger = Ledger.shared_by(3)
+    first, second, _ = (Budget(100, ledger.decodes, number) for number in range(3))
+    assert first.take(250, first.capacity)
+    assert not second.take(51, second.capacity)
+    assert second.take(50, second.capacity)
+    ledger.write_off(0)
+    assert (second.used, second.own) == (50, 50)
 
 
 def test_options_beat_the_shares_and_too_little_memory_is_warned_of(caplog):

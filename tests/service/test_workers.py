@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from benchmarks.load import build_request
-from tests.service.helpers import FaultyServer, Wire
+from tests.service.helpers import FaultyServer, Wire, blank
 from tests.support.processes import Server, wait_until
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="a listener each needs Linux")
@@ -92,6 +92,17 @@ def test_a_replacement_keeps_its_number_and_is_not_rushed_if_it_crashes(bundle, 
         first, second, replacement, *_ = map(int, (tmp_path / "workers").read_text().split())
         assert ({first, second}, replacement) == ({0, 1}, died)
         assert statuses(server, image) == {200}
+
+
+def test_a_request_may_take_more_than_one_workers_share_unless_it_stalls(bundle, image):
+    """With so little memory, a worker's shares are 144 MB for decodes and 80 MB for bodies."""
+    large = image.ljust(100 << 20, b"\0")
+    with Server(bundle, "--workers", 2, "--max-memory-mb", 1) as server:
+        assert server.predict(blank(7072)).status_code == 200  # 50 megapixels
+        stalled = Wire(server, build_request("/v1/predict", large)[:-10])
+        status, body = stalled.answer()
+        assert (status, "stalled" in body["error"]) == (408, True)
+        assert server.predict(large).status_code == 200
 
 
 def test_workers_end_with_a_killed_supervisor(bundle, tmp_path):

@@ -11,6 +11,7 @@ from starlette.requests import Request
 
 from sircplus.errors import UsageError
 from sircplus.images.decoding import SIGNATURE_BYTES, format_of
+from sircplus_service.budgets import Budget
 from sircplus_service.errors import BodyTooLargeError, OverloadedError, UploadTimeoutError
 from sircplus_service.settings import MEGABYTE
 
@@ -32,10 +33,9 @@ class _Upload:
 class Bodies:
     """For the event loop only. A form or JSON counts twice, as its images are copied out of it."""
 
-    def __init__(self, max_body_mb: float, capacity: int) -> None:
+    def __init__(self, max_body_mb: float, memory: Budget) -> None:
         self._max_body_mb = max_body_mb
-        self._capacity = capacity
-        self._used = 0
+        self._memory = memory
         self._arriving: set[_Upload] = set()
 
     async def read(self, request: Request, held: ExitStack) -> bytes:
@@ -59,6 +59,14 @@ class Bodies:
                 "The upload stalled while others needed its memory (max-upload-mb)."
             ) from None
 
+    async def watch(self) -> None:
+        """Other workers cannot give up our stalled uploads, so those leave half the memory free."""
+        memory = self._memory
+        while memory.share < memory.capacity:
+            await asyncio.sleep(_STEP_SECONDS)
+            excess = min(memory.used - memory.capacity / 2, memory.own - memory.share / 2)
+            self._give_up_stalled(self._arriving, excess)
+
     def _add(self, upload: _Upload, chunk: bytes, declared: int) -> None:
         if upload.buffer.closed:
             raise TimeoutError
@@ -71,7 +79,7 @@ class Bodies:
                 1 if format_of(upload.buffer.getvalue() + chunk[:SIGNATURE_BYTES]) else 2
             )
         self._make_room(upload, max(size, declared))
-        self._used += upload.copies * size - upload.charged
+        self._memory.add(upload.copies * size - upload.charged)
         upload.charged = upload.copies * size
         upload.buffer.write(chunk)
 
@@ -81,28 +89,33 @@ class Bodies:
             raise BodyTooLargeError(
                 f"The body is over the limit (max-body-mb) of {self._max_body_mb:g} MB."
             )
-        need, ceiling = size * max(1, upload.copies), float(self._capacity)
+        need, ceiling = size * max(1, upload.copies), float(self._memory.capacity)
         if need > _SMALL_SHARE * ceiling:
             ceiling *= _LARGE_CEILING
-        if self._used - upload.charged + need <= ceiling:
+        if (excess := self._memory.used - upload.charged + need - ceiling) <= 0:
             return
-        limit = f"the limit (max-upload-mb) of {self._capacity / MEGABYTE:.4g} MB"
+        limit = f"the limit (max-upload-mb) of {self._memory.capacity / MEGABYTE:.4g} MB"
         if need > ceiling:
             raise BodyTooLargeError(
                 f"The body would take over {_LARGE_CEILING:.0%} of {limit}. A form or JSON takes "
                 "twice its size."
             )
+        if not self._give_up_stalled(self._arriving - {upload}, excess):
+            raise OverloadedError(f"Uploads in flight fill {limit}. Try again shortly.")
+
+    def _give_up_stalled(self, uploads: set[_Upload], excess: float) -> bool:
+        """The largest first. Returns whether that has freed `excess` bytes."""
         since = time.monotonic() - _STEP_SECONDS
-        stalled = [each for each in self._arriving - {upload} if each.stepped_at < since]
+        stalled = [each for each in uploads if each.charged and each.stepped_at < since]
         stalled.sort(key=lambda each: each.charged)
-        while self._used - upload.charged + need > ceiling:
-            if not stalled or not stalled[-1].charged:
-                raise OverloadedError(f"Uploads in flight fill {limit}. Try again shortly.")
+        while excess > 0 and stalled:
+            excess -= stalled[-1].charged
             stalled[-1].patience.reschedule(0)
             self._release(stalled.pop())
+        return excess <= 0
 
     def _release(self, upload: _Upload) -> None:
         self._arriving.discard(upload)
-        self._used -= upload.charged
+        self._memory.add(-upload.charged)
         upload.charged = 0
         upload.buffer.close()

@@ -12,6 +12,7 @@ from functools import partial
 from typing import NamedTuple
 
 from sircplus.errors import ImageTooLargeError, SircplusError
+from sircplus_service.budgets import Budget
 from sircplus_service.inference.batcher import DecodedImage
 from sircplus_service.inference.fair_queue import FairQueue
 from sircplus_service.inference.order import Order
@@ -35,6 +36,8 @@ _WEIGHTS = (
     _Weight(16, 256, 7 / 8, 5),  # cameras' photos
     _Weight(math.inf, math.inf, 3 / 4, 5),
 )
+# A decode passes its ceiling rather than wait for less to be in use, which may never happen.
+_IN_USE_SHARE = 1 / 8
 _TRIM_BYTES = 64 * MEGABYTE
 _RECHECK_SECONDS = 0.1
 
@@ -70,12 +73,12 @@ class Decoders:
     def __init__(
         self,
         threads: int,
-        capacity: int,
+        memory: Budget,
         max_pixels: int,
         metrics: Metrics,
         decoded: Callable[[DecodedImage], None],
     ) -> None:
-        self._capacity, self._used, self._freed = capacity, 0, threading.Condition()
+        self._memory, self._freed = memory, threading.Condition()
         self._max_pixels = max_pixels
         self._metrics = metrics
         self._decoded = decoded
@@ -145,13 +148,11 @@ class Decoders:
     def _reserve(
         self, pool: _Pool, order: Order, place: int, file_bytes: int, decode_bytes: int
     ) -> Iterator[None]:
-        size = (
-            decode_bytes + file_bytes
-        )  # the file stops counting as an upload if its client leaves
-        if size > self._capacity:
+        size = decode_bytes + file_bytes  # which is no upload any more if its client leaves
+        if size > self._memory.capacity:
             raise ImageTooLargeError(
                 f"Decoding the image would take {size / MEGABYTE:,.0f} MB. The limit "
-                f"(max-decode-mb) is {self._capacity / MEGABYTE:,.0f} MB."
+                f"(max-decode-mb) is {self._memory.capacity / MEGABYTE:,.0f} MB."
             )
         if decode_bytes > MEGABYTE * pool.weight.decode_mb:
             self.submit(order, place, file_bytes, decode_bytes)
@@ -163,22 +164,25 @@ class Decoders:
             if size > _TRIM_BYTES:
                 release_freed_memory()
             with self._freed:
-                self._used -= size
+                self._memory.add(-size)
                 self._freed.notify_all()
 
     def _wait_for_memory(self, pool: _Pool, order: Order, size: int) -> None:
-        """First come, first served within a weight. What passes its ceiling alone may fill all."""
-        ceiling = pool.weight.ceiling * self._capacity
-        if size > ceiling:
-            ceiling = self._capacity
+        """First come, first served within a weight."""
+        capacity = self._memory.capacity
+        ceiling = min(
+            capacity, max(pool.weight.ceiling * capacity, size + _IN_USE_SHARE * capacity)
+        )
         thread, line = threading.get_ident(), pool.waiting_for_memory
         with self._freed:
             line.append(thread)
-            while order.is_wanted and (line[0] != thread or self._used + size > ceiling):
-                self._freed.wait(_RECHECK_SECONDS)
-                pool.busy_since[thread] = time.perf_counter()
-            line.remove(thread)
-            self._freed.notify_all()
-            if not order.is_wanted:
+            try:
+                while order.is_wanted:
+                    if line[0] == thread and self._memory.take(size, ceiling):
+                        return
+                    self._freed.wait(_RECHECK_SECONDS)  # another worker cannot notify
+                    pool.busy_since[thread] = time.perf_counter()
                 raise _PutAsideError
-            self._used += size
+            finally:
+                line.remove(thread)
+                self._freed.notify_all()

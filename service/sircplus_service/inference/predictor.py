@@ -6,6 +6,7 @@ from typing import Any
 
 from sircplus.classifier import Outcome
 from sircplus.errors import SircplusError
+from sircplus_service.budgets import Budget
 from sircplus_service.errors import OverloadedError, TooManyImagesError
 from sircplus_service.inference.batcher import Batcher
 from sircplus_service.inference.decoders import Decoders
@@ -20,7 +21,7 @@ class Predictor:
     """For the event loop only. It refuses at once, so that overload never turns into delay."""
 
     def __init__(
-        self, settings: Settings, bundle: ServedBundle, decode_bytes: int, metrics: Metrics
+        self, settings: Settings, bundle: ServedBundle, memory: Budget, metrics: Metrics
     ) -> None:
         self._bundle = bundle
         self._metrics = metrics
@@ -30,7 +31,7 @@ class Predictor:
         backend = bundle.classifier.backend
         self.batcher = Batcher(backend, metrics, self._queued)
         self.decoders = Decoders(
-            backend.threads, decode_bytes, settings.max_pixels, metrics, self.batcher.submit
+            backend.threads, memory, settings.max_pixels, metrics, self.batcher.submit
         )
         metrics.queue_capacity.set(settings.max_queue)
 

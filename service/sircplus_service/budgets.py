@@ -1,0 +1,57 @@
+"""Memory that the workers draw on together, so that many of them can still take a large image."""
+
+from collections.abc import MutableSequence
+from multiprocessing.sharedctypes import RawArray
+from typing import Any, NamedTuple, Self
+
+
+class Budget:
+    """Each worker brings a `share` of bytes, and counts what it takes in its own place of `held`.
+
+    So there is no lock for a dying worker to keep. One thread of a worker may use it at a time.
+    """
+
+    def __init__(
+        self, share: int, held: MutableSequence[int] | None = None, worker: int = 0
+    ) -> None:
+        self._held, self._worker = (held, worker) if held else ([0], 0)
+        self.share, self.capacity = share, share * len(self._held)
+
+    @property
+    def used(self) -> int:
+        """By all workers."""
+        return sum(self._held[:])
+
+    @property
+    def own(self) -> int:
+        """What this worker holds."""
+        return self._held[self._worker]
+
+    def add(self, size: int) -> None:
+        """A negative size gives bytes back."""
+        self._held[self._worker] += size
+
+    def take(self, size: int, ceiling: float) -> bool:
+        """Checked again once it is counted, so that two workers cannot both take the last room."""
+        if self.used + size > ceiling:
+            return False
+        self.add(size)
+        if not (fits := self.used <= ceiling):
+            self.add(-size)
+        return fits
+
+
+class Ledger(NamedTuple):
+    """The bytes that each worker holds, in memory that all of them see."""
+
+    decodes: Any = None
+    uploads: Any = None
+
+    @classmethod
+    def shared_by(cls, workers: int) -> Self:
+        """To be passed to each of their processes as it starts."""
+        return cls(RawArray("q", workers), RawArray("q", workers))
+
+    def write_off(self, worker: int) -> None:
+        """Give back what a dead worker held."""
+        self.decodes[worker] = self.uploads[worker] = 0
