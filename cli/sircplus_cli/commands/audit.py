@@ -1,5 +1,6 @@
 """`sircplus audit`"""
 
+import gc
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -21,4 +22,5 @@ def audit(folder: _Folder, **options: Any) -> None:
     """Estimate the error in production, from the labelled images of a review folder."""
     from sircplus_cli.output.audit_tables import print_audit
 
+    gc.disable()  # a large folder is many objects and no garbage
     print_audit(sircplus_calibration.audit(folder, **given(options)))

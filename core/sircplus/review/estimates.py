@@ -53,8 +53,9 @@ class Sample:
             groups[image.bundle_id, image.decision].append(image)
         images, weights, unseen = [], [np.zeros(0)], sum(gap.answers for gap in missed)
         for group in groups.values():
-            spread, left = _spread_weights(group)
-            images += [image for image in group if image.reviewed]
+            reviewed = [place for place, image in enumerate(group) if image.reviewed]
+            spread, left = _spread_weights(np.array([i.weight for i in group]), np.array(reviewed))
+            images += [group[place] for place in reviewed]
             weights.append(spread)
             unseen += left
         return cls(images, np.concatenate(weights), unseen)
@@ -146,18 +147,16 @@ def error_floor(images: Sequence[StoredImage]) -> float:
     return low
 
 
-def _spread_weights(group: list[StoredImage]) -> tuple[Array, float]:
-    """The weights of the reviewed images, and the weight that is left over.
+def _spread_weights(weights: Array, reviewed: Array) -> tuple[Array, float]:
+    """New weights for the images at the places `reviewed`, and the weight that is left over.
 
     Older images have had longer to be labelled, and the error drifts. So the images are cut into
     periods of equal traffic, and a period's labels stand for that period alone.
     """
-    weights = np.array([image.weight for image in group])
-    reviewed = np.flatnonzero([image.reviewed for image in group])
     if not len(reviewed):
         return np.zeros(0), float(weights.sum())
     end, newer = reviewed[-1] + 1, 0.0
-    if len(group) - end > _LONGEST_GAP * end / len(reviewed):  # stored since the last labelling
+    if len(weights) - end > _LONGEST_GAP * end / len(reviewed):  # stored since the last labelling
         weights, newer = weights[:end], weights[end:].sum()
     count = min(max(len(reviewed) // _LABELS_PER_PERIOD, 1), _MOST_PERIODS)
     period = (count * (np.cumsum(weights) - weights / 2) / weights.sum()).astype(int)

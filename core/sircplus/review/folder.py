@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple, Self, TypeVar
 
@@ -175,6 +176,8 @@ class ReviewReader:
         """A reviewer's label comes last, so it beats a caller's."""
         labels, before, self._labels = {}, self._labels, {}
         for name in (layout.VOLUNTEERED, layout.REVIEWED):
+            # Most files repeat another's bytes, and can share its label.
+            parse = cache(partial(_label, name == layout.VOLUNTEERED))
             for entry in _entries(self._folder / name):
                 if not layout.is_prediction_id(key := entry.name.removesuffix(".json")):
                     continue
@@ -182,13 +185,11 @@ class ReviewReader:
                     version = entry.inode(), entry.stat().st_mtime_ns
                 except FileNotFoundError:
                     continue
-                if entry.path in before and before[entry.path][0] == version:
-                    labels[key] = before[entry.path][1]
-                elif found := self._parse(entry.path, LabelFile.model_validate_json):
-                    labels[key] = Label(found.label, name == layout.VOLUNTEERED)
-                else:
-                    continue
-                self._labels[entry.path] = version, labels[key]
+                known, label = before.get(entry.path, (None, None))
+                if known != version:
+                    label = self._parse(entry.path, parse)
+                if label:
+                    labels[key], self._labels[entry.path] = label, (version, label)
         return labels
 
     def _parse(self, path: str, parse: Callable[[bytes], T]) -> T | None:
@@ -200,6 +201,10 @@ class ReviewReader:
         except (ValidationError, IsADirectoryError):
             self._damaged.append(Path(path))
             return None
+
+
+def _label(volunteered: bool, content: bytes) -> Label:
+    return Label(LabelFile.model_validate_json(content).label, volunteered)
 
 
 def _entries(folder: Path) -> list[os.DirEntry[str]]:

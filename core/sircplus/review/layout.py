@@ -57,8 +57,11 @@ class BundleNote(BaseModel):
         """The promise is `--max-error`, or else the most that the validation images allow."""
         rates = (point.expected.accepted_error for point in manifest.operating_points.values())
         promise = max((rate.high for rate in rates if rate), default=None)
-        if manifest.target.kind == "max_error":
-            promise = manifest.target.value
+        target = manifest.target
+        if target.kind == "max_error":
+            promise = target.value
+        elif target.unknown_share:  # it expects unknown images, which those rates leave out
+            promise = max(promise or 0, 1 - target.value)
         return cls(
             classes=manifest.classes, class_aliases=manifest.class_aliases, promised_error=promise
         )

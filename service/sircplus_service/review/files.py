@@ -10,6 +10,7 @@ from pathlib import Path
 from sircplus_service.errors import ReviewFolderError
 
 _COUNT_DIGITS = 20
+_BUFFER_BYTES = 4096  # a given size saves asking the system
 
 
 @contextmanager
@@ -26,7 +27,7 @@ def replace_file(path: Path, content: bytes, *, durably: bool = False) -> None:
     """A reader sees the old file or the new, never a part. `durably` also survives a power cut."""
     draft = path.with_name(f".draft-{secrets.token_hex(8)}")
     try:
-        with draft.open("wb") as file:
+        with draft.open("wb", buffering=_BUFFER_BYTES) as file:
             file.write(content)
             if durably:
                 file.flush()

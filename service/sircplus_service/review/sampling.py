@@ -25,7 +25,9 @@ from sircplus_service.settings import MEGABYTE, Settings
 logger = logging.getLogger(__name__)
 
 _SUFFIXES = {"JPEG": "jpg", "HEIF": "heic"}
-_RECOUNT_SECONDS, _SAVE_SECONDS = 10, 0.5
+_RECOUNT_SECONDS, _IDLE_SECONDS = 10, 0.5
+# Waking up and taking the lock cost more than writing a small image, so those are gathered.
+_GATHER_SECONDS = 0.25
 # Images leave this much of the disk, or a tenth of a small one, to labels and the missed tally.
 _SPARE_BYTES = 64 * MEGABYTE
 
@@ -90,31 +92,34 @@ class Sampler:
         self._writer.join(timeout=10)
 
     def _write_samples(self) -> None:
-        saved_at, is_open = 0.0, True
+        is_open = True
         while is_open:
+            samples = []
             with suppress(queue.Empty):
-                is_open = self._write_next()
-            if not is_open or time.monotonic() >= saved_at + _SAVE_SECONDS:
-                saved_at = time.monotonic()
-                try:
-                    self._missed.save()
-                except OSError as error:
-                    self._warn(error)
+                samples.append(self._samples.get(timeout=_IDLE_SECONDS))
+                samples += [self._samples.get_nowait() for _ in range(self._samples.qsize())]
+            is_open, before = None not in samples, self._handled
+            self._write([sample for sample in samples if sample])
+            del samples
+            if is_open and self._handled - before < MEGABYTE:
+                time.sleep(_GATHER_SECONDS)
 
-    def _write_next(self) -> bool:
-        if (sample := self._samples.get(timeout=_SAVE_SECONDS)) is None:
-            return False
-        image, answer = sample
+    def _write(self, samples: list[tuple[bytes, Prediction]]) -> None:
+        results = ["failed"] * len(samples)
         try:
-            result = "stored" if self._store(image, answer) else "full"
-            self._is_failing = False
+            if samples:
+                self._store(samples, results)
+                self._is_failing = False
         except OSError as error:
             self._warn(error)
-            result = "failed"
-        self._handled += len(image)
-        self._on_their_way.discard(answer.prediction_id)
-        self._finish(answer, result)
-        return True
+        for (image, answer), result in zip(samples, results, strict=True):
+            self._handled += len(image)
+            self._on_their_way.discard(answer.prediction_id)
+            self._finish(answer, result)
+        try:
+            self._missed.save()
+        except OSError as error:
+            self._warn(error)
 
     def _finish(self, answer: Prediction, result: str) -> None:
         if result != "stored":
@@ -126,39 +131,56 @@ class Sampler:
             logger.warning("Cannot write to the review folder: %s", error)
         self._is_failing = True
 
-    def _store(self, image: bytes, answer: Prediction) -> bool:
+    def _store(self, samples: list[tuple[bytes, Prediction]], results: list[str]) -> None:
+        """Sets each one's result, up to the first that fails."""
+        for decision, bundle_id in {(answer.decision, answer.bundle_id) for _, answer in samples}:
+            # A reviewer may have moved them away.
+            (self._folder / IMAGE_FOLDERS[decision]).mkdir(parents=True, exist_ok=True)
+            if not (note := self._folder / f"{BUNDLE_PREFIX}{bundle_id}").exists():
+                replace_file(note, self._notes[bundle_id].model_dump_json().encode())
+        records = [self._record(answer) for _, answer in samples]
+        sizes = [len(image) + len(text) for (image, _), text in zip(samples, records, strict=True)]
+        claimed = self._claim(sizes)
+        try:
+            for place, (image, answer) in enumerate(samples):
+                if claimed[place]:
+                    self._write_files(image, answer, records[place])
+                results[place] = "stored" if claimed[place] else "full"
+        except OSError:
+            self._claim([-sum(claimed[place:])])
+            raise
+
+    def _record(self, answer: Prediction) -> bytes:
         kept = Record(**vars(answer), kept_probability=self._shares[answer.decision])
-        record = kept.model_dump_json(indent=1).encode()
-        folder = self._folder / IMAGE_FOLDERS[answer.decision]
-        folder.mkdir(parents=True, exist_ok=True)  # a reviewer may have moved it away
-        note = self._folder / f"{BUNDLE_PREFIX}{answer.bundle_id}"
-        if not note.exists():
-            replace_file(note, self._notes[answer.bundle_id].model_dump_json().encode())
-        size, disk = len(image) + len(record), shutil.disk_usage(folder)
-        if disk.free - size < min(_SPARE_BYTES, disk.total / 10) or not self._claim(size):
-            return False
+        return kept.model_dump_json(indent=1).encode()
+
+    def _write_files(self, image: bytes, answer: Prediction, record: bytes) -> None:
         kind = format_of(image) or "image"
         # Nothing that a caller sent goes into the name.
-        path = folder / f"{answer.prediction_id}.{_SUFFIXES.get(kind, kind.lower())}"
+        name = f"{answer.prediction_id}.{_SUFFIXES.get(kind, kind.lower())}"
+        path = self._folder / IMAGE_FOLDERS[answer.decision] / name
         try:
             replace_file(path, image)
             replace_file(path.with_suffix(".json"), record)
         except OSError:
             path.unlink(missing_ok=True)
-            self._claim(-size)
             raise
-        return True
 
-    def _claim(self, size: int) -> bool:
+    def _claim(self, sizes: list[int]) -> list[int]:
+        """Each size that there is room for, and 0 in the place of the others."""
+        disk, claimed = shutil.disk_usage(self._folder), []
         with self._lock:
             may_count = time.monotonic() > self._counted_at + _RECOUNT_SECONDS
             if (total := read_count(self._total)) is None:
                 total = self._counted if self._is_failing and not may_count else self._count()
-            if total + size > self._capacity and may_count:
+            if total + sum(sizes) > self._capacity and may_count:
                 total = self._count()  # clearing the folder makes room
-            fits = size < 0 or total + size <= self._capacity
-            write_count(self._total, total + size * fits)
-        return fits
+            limit = min(self._capacity, total + disk.free - min(_SPARE_BYTES, disk.total / 10))
+            for size in sizes:
+                claimed.append(size if size < 0 or total + size <= limit else 0)
+                total += claimed[-1]
+            write_count(self._total, total)
+        return claimed
 
     def _count(self) -> int:
         started, self._counted = time.thread_time(), 0
