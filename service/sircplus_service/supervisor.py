@@ -1,7 +1,6 @@
 """Several worker processes on one port: starting, reloading, replacing and stopping them."""
 
 import logging
-import math
 import multiprocessing
 import os
 import socket
@@ -24,7 +23,9 @@ from sircplus_service.signals import on_hangup, on_stop
 logger = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.1
-_FROZEN_SECONDS = 60
+# A probe of the port reaches one worker at random, so no orchestrator notices one that is unwell.
+_UNWELL_SECONDS = 60
+_SECONDS_TO_EXIT = 10  # after the last request's time is up
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 5, 300
 # From one listener, whichever worker is awake takes a whole pool of connections and keeps them.
 # Linux deals them out among several.
@@ -32,7 +33,7 @@ _LISTENER_EACH = sys.platform == "linux"
 
 
 class _Child:
-    """A worker's process. Its pipe carries reloads there, and once it serves, heartbeats back."""
+    """A worker's process. Its pipe carries reloads there, and once it serves, its health back."""
 
     def __init__(
         self, settings: Settings, listener: socket.socket, number: int, ledger: Ledger
@@ -41,15 +42,19 @@ class _Child:
         self.pipe, theirs = spawning.Pipe()
         arguments = (settings, listener, number, ledger, theirs)
         self.process = spawning.Process(target=_work, args=arguments)
-        self.has_served, self._heard_at = False, math.inf
+        self.has_served, self._checks_passed, self._unwell_seconds = False, 0, 0.0
         with listener, theirs:  # its listener ends with it, so no client waits for one that is gone
             self.process.start()
 
-    def is_alive(self) -> bool:
+    def is_well(self) -> bool:
+        """Asked once a tick. Ticks are counted, since a paused container's clock runs on."""
         with suppress(EOFError, OSError):
             while self.pipe.poll():
-                self.has_served, self._heard_at = self.pipe.recv(), time.monotonic()
-        return self.process.is_alive() and time.monotonic() < self._heard_at + _FROZEN_SECONDS
+                self.has_served, passed = True, self.pipe.recv()
+                if passed > self._checks_passed:
+                    self._checks_passed, self._unwell_seconds = passed, 0
+        self._unwell_seconds += _TICK_SECONDS * self.has_served
+        return self.process.is_alive() and self._unwell_seconds < _UNWELL_SECONDS
 
 
 class Supervisor:
@@ -85,8 +90,10 @@ class Supervisor:
                 self._listener.close()  # else new clients would wait in its backlog for good
                 for child in self._children.values():
                     child.process.terminate()
+                deadline = time.monotonic() + self._settings.request_timeout + _SECONDS_TO_EXIT
                 for child in self._children.values():
-                    child.process.join()
+                    child.process.join(max(0, deadline - time.monotonic()))
+                    child.process.kill()  # if it is frozen
 
     def _tend(self) -> None:
         if self._reloading.is_set():
@@ -95,7 +102,7 @@ class Supervisor:
             for child in self._children.values():
                 with suppress(OSError):  # it has just died
                     child.pipe.send("reload")
-        for number in [number for number, child in self._children.items() if not child.is_alive()]:
+        for number in [number for number, child in self._children.items() if not child.is_well()]:
             self._bury(number)
         for number in [number for number, due in self._due.items() if due <= time.monotonic()]:
             del self._due[number]
@@ -105,13 +112,14 @@ class Supervisor:
 
     def _bury(self, number: int) -> None:
         child = self._children.pop(number)
+        fate = "was unwell for a minute, and is killed" if child.process.is_alive() else "died"
         child.process.kill()
         child.process.join()
         self._ledger.write_off(number)
         multiprocess.mark_process_dead(child.process.pid)
         fields = {"worker": number, "exit_code": child.process.exitcode}
         if child.has_served:
-            logger.warning("A worker died", extra=fields)
+            logger.warning("A worker %s", fate, extra=fields)
             self._due[number], self._pauses[number] = 0, _FIRST_RETRY_SECONDS
         elif number in self._pauses and any(other.has_served for other in self._children.values()):
             # The others still hold a good bundle, whatever is on the disk now.
@@ -159,7 +167,7 @@ def _work(
     def follow_supervisor() -> None:
         with suppress(EOFError, OSError):
             while True:
-                pipe.send(True)
+                pipe.send(worker.health.checks_passed)
                 if pipe.poll(1) and pipe.recv():
                     worker.reload()
         worker.stop()  # one that outlived a killed supervisor would keep the port for good

@@ -43,7 +43,7 @@ class Worker:
         on_hangup(asked_while_loading.set)
         backend = open_backend(settings.device, settings.worker_threads, worker=number)
         service = self._service = Service(settings, backend, ledger, number)
-        self.reload = service.bundle.request_reload
+        self.reload, self.health = service.bundle.request_reload, service.health
         on_hangup(self.reload)
         if asked_while_loading.is_set():
             self.reload()

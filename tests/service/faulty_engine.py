@@ -5,6 +5,7 @@
 `fail` makes every inference raise, and `poison` those with an all-black image. `batches` gets the
 size of each batch as it starts, and `decoding` that of each decode.
 `workers` gets the number of each worker that starts, and `crash` kills it then.
+`broken-PID` makes one worker's inferences raise, and `impatient` shortens a supervisor's waits.
 """
 
 import os
@@ -16,7 +17,7 @@ from pathlib import Path
 from sircplus import SelectiveClassifier
 from sircplus.backends.base import Engine
 from sircplus_cli.main import main
-from sircplus_service import worker
+from sircplus_service import supervisor, worker
 from sircplus_service.inference import health
 
 FAULTS = Path(os.environ["FAULTS"])
@@ -35,7 +36,7 @@ def run(self, pixels):
     if not pixels.any():
         wait_while("hold-black")
     poisoned = (FAULTS / "poison").exists() and any(not image.any() for image in pixels)
-    if poisoned or (FAULTS / "fail").exists():
+    if poisoned or (FAULTS / "fail").exists() or (FAULTS / f"broken-{os.getpid()}").exists():
         raise RuntimeError("injected fault")
     return real_run(self, pixels)
 
@@ -63,9 +64,11 @@ def open_backend(device, threads, worker):
 
 # Also in a worker's process, which imports this file under another name.
 real_open_backend, worker.open_backend = worker.open_backend, open_backend
+Engine.run, SelectiveClassifier.decode = run, decode
 
 if __name__ == "__main__":
-    Engine.run, SelectiveClassifier.decode = run, decode
+    if (FAULTS / "impatient").exists():
+        supervisor._UNWELL_SECONDS, supervisor._SECONDS_TO_EXIT = 6, 0
     # This leaves the request timeout as the bound.
     health._STUCK_BATCH_SECONDS = health._STUCK_DECODE_SECONDS = 0
     main()

@@ -94,6 +94,22 @@ def test_a_replacement_keeps_its_number_and_is_not_rushed_if_it_crashes(bundle, 
         assert statuses(server, image) == {200}
 
 
+def test_a_broken_worker_is_replaced_and_a_frozen_one_delays_no_stop(bundle, tmp_path, image):
+    (tmp_path / "impatient").touch()
+    with FaultyServer(bundle, tmp_path, "--workers", 2, "--request-timeout", 2) as server:
+        wait_for_both(server, loads=2)
+        broken, other = workers(server)
+        with server.fault(f"broken-{broken.pid}"):
+            assert 500 in statuses(server, image)
+            wait_until(lambda: not broken.is_running())
+        assert "unwell" in server.log_text
+        assert other.is_running()
+        other.suspend()
+        server.process.terminate()
+        assert server.process.wait(20) == 0
+        wait_until(lambda: not other.is_running())
+
+
 def test_a_request_may_take_more_than_one_workers_share_unless_it_stalls(bundle, image):
     """With so little memory, a worker's shares are 144 MB for decodes and 80 MB for bodies."""
     large = image.ljust(100 << 20, b"\0")

@@ -22,6 +22,7 @@ class Health:
         self._batcher, self._decoders = predictor.batcher, predictor.decoders
         self._bundle = bundle
         self._metrics = metrics
+        self.checks_passed = 0  # it stands still while the event loop does, too
 
     def check(self) -> None:
         """Raise while the engine keeps failing, or it or the decoders are stuck."""
@@ -36,7 +37,9 @@ class Health:
                 await asyncio.to_thread(
                     self._batcher.attempt, self._bundle.classifier.replay_probes
                 )
-            self._metrics.engine_down.set(self._problem() is not None)
+            is_down = self._problem() is not None
+            self.checks_passed += not is_down
+            self._metrics.engine_down.set(is_down)
             self._metrics.decoders_stuck.set(self._decoders.stuck(self._decode_seconds))
 
     def _problem(self) -> str | None:
