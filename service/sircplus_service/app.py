@@ -36,7 +36,7 @@ def create_app(service: Service) -> FastAPI:
     app.include_router(page.create_router(settings.samples, review=bool(settings.review_keys)))
     if keys := settings.review_keys:
         app.include_router(review.router, dependencies=[Depends(ApiKeys(keys, "review key"))])
-    app.add_middleware(RequestMiddleware, metrics=service.metrics)
+    app.add_middleware(RequestMiddleware, metrics=service.metrics, timeout=settings.request_timeout)
     if settings.cors_origins:  # outermost, so that a page can read every error too
         app.add_middleware(
             CORSMiddleware,

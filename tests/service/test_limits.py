@@ -221,15 +221,17 @@ def test_stalled_clients_are_timed_out_and_harm_nobody(bundle, image):
     request = build_request("/v1/predict", image)
     with Server(bundle, "--request-timeout", 1) as server:
         silent, in_head, in_body = (Wire(server, request[:end]) for end in (0, 30, -10))
+        feedback = Wire(server, build_request("/v1/feedback", b'{"label": null}')[:-5])
         later_head = Wire(server, build_request("/healthz"))
         assert server.predict(image).status_code == 200
         while b"bundle_id" not in later_head.socket.recv(1000):
             pass
         later_head.socket.sendall(request[:30])
 
-        status, body = in_body.answer()
-        assert (status, body["code"]) == (408, "upload_timeout")
-        assert "request-timeout" in body["error"]
+        for wire in (in_body, feedback):
+            status, body = wire.answer()
+            assert (status, body["code"]) == (408, "upload_timeout")
+            assert "request-timeout" in body["error"]
         for wire in (silent, in_head, later_head):
             with wire.socket:
                 assert wire.socket.recv(1) == b""

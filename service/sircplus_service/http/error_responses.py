@@ -15,6 +15,7 @@ _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 _KINDS = {
     404: errors.NotFoundError,
     405: errors.MethodNotAllowedError,
+    408: errors.UploadTimeoutError,
     413: errors.BodyTooLargeError,
 }
 

@@ -1,6 +1,8 @@
 """What every request gets: an id, a bound on its body, a log line and its count."""
 
+import asyncio
 import logging
+import math
 import re
 import secrets
 import time
@@ -24,8 +26,9 @@ _ORDINARY_BODY_BYTES = 64 * 1024
 class RequestMiddleware:
     """Only POSTs are logged and counted: probes are noise."""
 
-    def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
+    def __init__(self, app: ASGIApp, metrics: Metrics, timeout: float) -> None:
         self._app = app
+        self._timeout = timeout
         self._metrics = metrics
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -41,8 +44,18 @@ class RequestMiddleware:
         state = scope.setdefault("state", {})
         state.update(request_id=request_id, log=fields, body_allowance=_ORDINARY_BODY_BYTES)
 
+        deadline: float | None = started + self._timeout
+
         async def receive_bounded() -> Message:
-            message = await receive()
+            nonlocal deadline
+            if deadline is None or state["body_allowance"] == math.inf:  # the route bounds it
+                return await receive()
+            try:
+                message = await asyncio.wait_for(receive(), deadline - time.perf_counter())
+            except TimeoutError:
+                raise HTTPException(408, "The upload took longer than request-timeout") from None
+            if not message.get("more_body"):
+                deadline = None
             state["body_allowance"] -= len(message.get("body", b""))
             if state["body_allowance"] < 0:
                 raise HTTPException(413, f"The body is over {_ORDINARY_BODY_BYTES:,} bytes")
