@@ -144,6 +144,13 @@ def test_the_demo_accepts_digits_and_rejects_the_rest(tmp_path):
     assert len(re.findall(r"digit-(\d) +accept +\1", shown)) >= 5
     assert re.search(r"-over-\d +reject", shown)
     assert len(re.findall(r"reject +unfamiliar", shown.partition("Not digits")[2])) == 6
+    after, before = re.search(
+        r"([\d.]+)% of the new class is accepted, from ([\d.]+)%", shown
+    ).groups()
+    assert float(after) < float(before) / 2
+    assert (
+        json.loads((tmp_path / "bundle/manifest.json").read_text())["id"] in shown.splitlines()[-1]
+    )
 
 
 def test_data_options_repeat(digits, digit_onnx, tmp_path):

@@ -19,16 +19,16 @@ def demo(
     port: Annotated[int | None, option("Default: 8080, or a free one if that is in use.")] = None,
     serve: Annotated[bool, typer.Option(help="Start the service, or only write the files.")] = True,
 ) -> None:
-    """Train a small CNN on digits, calibrate it, serve it and try it.
+    """Train a small CNN on digits, calibrate it, serve it, and teach it to refuse a new class.
 
     On a terminal it then keeps serving until Ctrl-C.
     """
     from sircplus.errors import needs_extra
     from sircplus_cli.output.summary import print_summary
-    from sircplus_cli.tour import give_tour
 
     with needs_extra("torch", "The demo"):
         from sircplus_calibration.demo.model import prepare
+        from sircplus_cli.tour import give_tour
     folder = folder or default_cache() / "demo"
     print_summary(prepare(folder), folder / "bundle", warned=True)
     if serve:
