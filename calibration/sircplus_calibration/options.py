@@ -24,6 +24,9 @@ Side = Annotated[int, Interval(ge=1, le=16384)]
 Size = Side | tuple[Side, Side]
 Levels = float | Sequence[float]
 Out = Annotated[AnyPath, Help("The bundle to write. An earlier one there is replaced.", "BUNDLE")]
+Independent = Annotated[
+    bool, Help("Each image shows a separate thing, however alike. Exact copies count once.")
+]
 
 _BY_CLASS = "By predicted class"
 _target = partial(Help, panel="Target (one of these, or the costs)")
@@ -233,6 +236,7 @@ class CalibrateOptions(ExtractionOptions, ScoreOptions, InputOptions, TargetOpti
     outliers: Annotated[
         AnyPaths | None, _data("A few dozen examples of what should be refused.")
     ] = None
+    independent_images: Independent = False
 
     second_opinion: Annotated[
         str | Path | None,
@@ -323,6 +327,7 @@ class RecalibrateOptions(ExtractionOptions, ReviewOptions, TargetOptions, Naming
     outliers: Annotated[
         AnyPaths | None, _data("Examples of what should be refused, beside those it knows.")
     ] = None
+    independent_images: Independent = False
     precision: Literal["auto"] = "auto"  # every variant is refitted
 
     def has_value_range(self) -> bool:

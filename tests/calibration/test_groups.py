@@ -1,6 +1,7 @@
 """Near-identical images count once, and never set the threshold if training saw them."""
 
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,11 +9,14 @@ from PIL import Image
 
 from sircplus.bundle.reading import Bundle, read_manifest
 from sircplus.errors import UsageError
+from sircplus_calibration import recalibrate
 from sircplus_calibration.execution.extraction import Features, pixel_digest
 from sircplus_calibration.execution.sketches import sketch
 from sircplus_calibration.fitting.groups import find_groups
 from sircplus_calibration.fitting.independence import find_independent
 from sircplus_calibration.fitting.split import split_validation
+from sircplus_calibration.fitting.training import Training
+from sircplus_calibration.run_log import RunLog
 from tests.calibration.test_calibration import recall
 from tests.support import shots
 
@@ -93,6 +97,23 @@ def test_too_few_scenes_stop_it(calibrate_digits, digits, tmp_path):
         calibrate_digits(val=val, train=None)
 
 
+def test_images_said_to_be_independent_count_unless_exact_copies(
+    calibrate_digits, digits, tmp_path
+):
+    paths = scenes(digits, 40)
+    train, val = film(paths, 3, tmp_path / "train"), film(paths, 3, tmp_path / "val", seed=1)
+    twice, trained = (min(folder.glob("*/*")) for folder in (val, train))
+    shutil.copy(twice, twice.with_name("again.png"))
+    shutil.copy(trained, val / trained.parent.name)
+    with pytest.raises(UsageError, match="add --independent-images"):
+        calibrate_digits(val=val, train=train)
+    bundle = calibrate_digits(val=val, train=train, independent_images=True, recipe="paper")
+    assert read_manifest(bundle).counts.validation == 120
+    newer = film(paths, 2, tmp_path / "newer", seed=2)
+    renewed = recalibrate(bundle, val=newer, out=tmp_path / "new", independent_images=True)
+    assert renewed.manifest.counts.validation == 80
+
+
 def test_scenes_that_training_saw_set_no_threshold(calibrate_digits, digits, tmp_path):
     seen = scenes(digits, 200)
     train = shutil.copytree(digits / "train", tmp_path / "train")
@@ -140,3 +161,42 @@ def test_classes_that_look_like_one_scene_are_not_three_images(digits):
     independence = find_independent(rows, np.repeat(np.arange(3), 40))
     assert independence.uniform
     assert len(independence.kept) == 120
+
+
+def inspected(digits, views, defects, seed):
+    """Parts under a fixed camera, their labels, and a model that errs on every tenth."""
+    random = np.random.default_rng(seed)
+    parts = [np.array(Image.open(path).convert("L")) for path in scenes(digits, views)]
+    labels, pictures = (random.random(200) < defects).astype(int), []
+    for label in labels:
+        pixels, (y, x) = parts[random.integers(views)].copy(), random.integers(0, 24, 2)
+        pixels[y : y + label, x] = 128
+        pictures.append(shots.noisy(pixels, random, 2))
+    predicted = labels ^ (np.arange(200) % 10 == 0)
+    return replace(rows_of(pictures), logits=np.eye(2)[predicted]), labels
+
+
+@pytest.mark.parametrize("trained", [False, True])
+@pytest.mark.parametrize(("views", "defects"), [(4, 0.4), (4, 0.06), (40, 0.2)])
+def test_parts_under_a_fixed_camera_all_count(digits, views, defects, trained):
+    (rows, labels), (seen, classes) = (inspected(digits, views, defects, s) for s in (0, 1))
+    training = Training(None, seen.digests, seen.sketches, [], classes) if trained else None
+    assert len(find_independent(rows, labels, training).kept) >= 198
+
+
+def test_look_alikes_that_the_model_tells_apart_are_not_filed_twice(digits):
+    pictures = [Image.open(path) for path in scenes(digits, 100)]
+    rows = rows_of([*pictures, shots.noisy(pictures[0], np.random.default_rng(0), 1)])
+    labels = np.append(np.zeros(100, int), 1)
+    assert find_independent(rows, labels).disputed.sum() == 2
+    assert not find_independent(replace(rows, logits=np.eye(2)[labels]), labels).disputed.any()
+
+
+def test_a_class_that_all_looks_like_training_is_not_dropped_in_silence(digits):
+    """Good parts all look the same, and each defective one differs."""
+    random, (good, *defective) = np.random.default_rng(0), map(Image.open, scenes(digits, 121))
+    seen, goods = ([shots.noisy(good, random) for _ in range(80)] for _ in range(2))
+    rows, labels = rows_of(goods + defective), np.repeat([0, 1], [80, 120])
+    training = Training(None, np.arange(80), rows_of(seen).sketches, [], np.zeros(80, int))
+    with pytest.raises(UsageError, match=r"80 are also in --train.*--independent-images"):
+        find_independent(rows, labels, training).report([], RunLog())

@@ -55,16 +55,18 @@ class Groups:
     """For each image, its group's number, and whether one of the other images is in that group.
 
     `certain_numbers` are those of the smaller groups that no doubtful link holds together.
+    `twins` has the place of each image's nearest in both sets, or its own if that is not alike.
     """
 
     numbers: Array
     shared: Array
     certain_numbers: Array
+    twins: Array
 
     @classmethod
     def apart(cls, count: int) -> Self:
         """Each image on its own."""
-        return cls(np.arange(count), np.zeros(count, bool), np.arange(count))
+        return cls(np.arange(count), np.zeros(count, bool), np.arange(count), np.arange(count))
 
     @property
     def accompanied(self) -> Array:
@@ -142,4 +144,5 @@ def _join(searches: Sequence[_Neighbours], gap: _Gap) -> Groups:
     mutual = inside & (distances[sources, ranks] <= radii[np.where(inside, targets, 0)])
     links = coo_array((np.ones(mutual.sum()), (sources[mutual], targets[mutual])), (count, count))
     numbers = connected_components(links, directed=False)[1]
-    return Groups(numbers, np.isin(numbers, numbers[sources[~inside]]), numbers)
+    twins = np.where(distances[:, 0] <= radii, searches[0].places[:, 0], np.arange(count))
+    return Groups(numbers, np.isin(numbers, numbers[sources[~inside]]), numbers, twins)

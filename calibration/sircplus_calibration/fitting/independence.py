@@ -15,7 +15,7 @@ from sircplus.bundle.stored_scores import UNLABELLED
 from sircplus.errors import UsageError
 from sircplus_calibration.execution.extraction import Features
 from sircplus_calibration.fitting.groups import Groups, find_groups
-from sircplus_calibration.fitting.training import Training
+from sircplus_calibration.fitting.training import Training, agreed_classes
 from sircplus_calibration.run_log import RunLog, name_images
 
 # What is left of a set that was mostly copies. If it was mostly seen in training, a small
@@ -25,20 +25,32 @@ _FEWEST_GROUPS, _FEWEST_UNSEEN = 25, 60
 _MOST_DISPUTED = 0.05
 # A class with a smaller share of the set may well have been shot only once.
 _LARGE_CLASS = 1 / 30
+# Without most of a class of this share, the images that training never saw are another mix.
+_MAIN_CLASS = 0.2
+# Of a class's right answers. Where sketches cannot see a defect, chance gives a half or more.
+_TOLD_APART, _FEWEST_TOLD_APART = 0.1, 4
+_MANY_ALIKE = 0.05
+_WAY_OUT = (
+    "If the images show separate things that only look alike, as under a fixed camera, add "
+    "--independent-images."
+)
 
 
 @dataclass(frozen=True)
 class Independence:
     """Each array follows the rows of the features, but `kept` lists rows in the order of hashes.
 
-    `uniform` says that whole classes look like one scene, so that only exact copies were joined.
+    `uniform` says that the images look like a fixed camera's, so only exact copies were joined.
+    `alike` says that many images were judged by a likeness, and not as exact copies.
     """
 
     kept: Array
     groups: Array
     trained_on: Array
     disputed: Array
+    classes: Array
     uniform: bool
+    alike: bool
 
     @property
     def findings(self) -> list[str]:
@@ -52,13 +64,11 @@ class Independence:
         }
         return [f"{count:,} {cause}" for cause, count in causes.items() if count]
 
-    @property
-    def summary(self) -> str:
+    def explained(self, *advice: str) -> str:
         """For a note, or for the refusal that too few images lead to."""
-        return (
-            f"Of {len(self.groups):,} validation images, {len(self.kept):,} count: "
-            f"{'; '.join(self.findings)}."
-        )
+        counts = f"Of {len(self.groups):,} validation images, {len(self.kept):,} count:"
+        way_out = [_WAY_OUT] if self.alike else []
+        return " ".join([counts, f"{'; '.join(self.findings)}.", *advice, *way_out])
 
     def report(self, paths: Sequence[Path], log: RunLog) -> None:
         """Say what was left out, and stop if the rest cannot stand for the set."""
@@ -67,20 +77,21 @@ class Independence:
         name_images("Also filed under another class", [paths[row] for row in in_groups])
         left, unseen = len(self.kept), len(np.unique(self.groups[~self.trained_on]))
         seen = len(np.unique(self.groups[self.trained_on]))
-        if left < min(seen, _FEWEST_UNSEEN):
+        if left < min(seen, _FEWEST_UNSEEN) or self._lost_a_class():
             raise UsageError(
-                f"{self.summary} A threshold from images that the model trained on would reject "
-                "more than promised. Give --val other scenes: split by video, session or object."
+                self.explained(
+                    "A threshold from images that the model trained on would reject more than "
+                    "promised.",
+                    "Give --val other scenes: split by video, session or object.",
+                )
             )
         if len(np.unique(self.groups[disputed])) > max(1, _MOST_DISPUTED * unseen):
-            raise UsageError(
-                f"{self.summary} The model has one answer for an image: keep each of the files "
-                "above under its right class alone."
-            )
+            advice = "Keep each of the files above under its right class alone."
+            raise UsageError(self.explained("The model has one answer for an image.", advice))
         if left < min(len(self.groups) / 2, _FEWEST_GROUPS):
-            raise UsageError(f"{self.summary} Give --val a few hundred different scenes.")
+            raise UsageError(self.explained("Give --val a few hundred different scenes."))
         if self.findings:
-            log.note(self.summary)
+            log.note(self.explained())
         if len(disputed):
             log.warn(
                 f"{len(disputed):,} validation images are filed under two classes and were left "
@@ -88,33 +99,71 @@ class Independence:
             )
         if self.uniform:
             log.warn(
-                "Within a class, most validation images look nearly the same, and were taken as "
-                "separate cases. If they are shots of one scene, the threshold will not hold on "
-                "other scenes."
+                "Many validation images look nearly the same, as under a fixed camera, and were "
+                "taken as separate things. If they are, --independent-images says so. If they are "
+                "repeated shots, the threshold will not hold on new things."
             )
+
+    def _lost_a_class(self) -> bool:
+        """Whether a main class has under half its share once training's images are left out."""
+        unseen = ~self.trained_on
+        shares = np.bincount(self.classes) / len(self.classes)
+        halved = np.bincount(self.classes, unseen) < shares * unseen.sum() / 2
+        return self.alike and bool((halved & (shares > _MAIN_CLASS)).any())
 
 
 def find_independent(
-    features: Features, labels: Array, training: Training | None = None, threads: int = 1
+    features: Features,
+    labels: Array,
+    training: Training | None = None,
+    threads: int = 1,
+    *,
+    exact_only: bool = False,
 ) -> Independence:
     """`labels` has an entry for each row of `features`."""
     digests, first, image = np.unique(features.digests, return_index=True, return_inverse=True)
-    sketches = features.sketches[first]
-    groups = find_groups(sketches, training.sketches if training else sketches[:0], threads)
     classes = np.where(labels == UNLABELLED, features.predicted, labels)
-    if uniform := _are_whole_classes(groups.numbers, classes[first]):
-        groups = Groups.apart(len(first))
+    groups, uniform = Groups.apart(len(first)), False
+    if not exact_only:
+        sketches = features.sketches[first]
+        found = find_groups(sketches, training.sketches if training else sketches[:0], threads)
+        agreed = agreed_classes(features.predicted, labels)[first]
+        uniform = _are_told_apart(found.twins, agreed, training) or _are_whole_classes(
+            found.numbers, classes[first]
+        )
+        groups = groups if uniform else found
 
     numbers = groups.numbers[image]
     seen = groups.shared | np.isin(digests, training.digests if training else ())
     trained_on = np.isin(numbers, groups.numbers[seen])
     # Only certain copies can contradict each other. A doubtful pair may be two similar things.
-    copies = groups.certain_numbers[image]
-    filed = np.unique(np.stack([copies, labels])[:, labels != UNLABELLED], axis=1)[0]
-    disputed = (np.bincount(filed, minlength=len(first)) > 1)[copies] & ~trained_on
+    disputed = _disputed(groups.certain_numbers[image], features.predicted, labels) & ~trained_on
     usable = first[~(trained_on | disputed)[first]]
     kept = usable[np.sort(np.unique(numbers[usable], return_index=True)[1])]
-    return Independence(kept, numbers, trained_on, disputed, uniform)
+    alike = bool(groups.accompanied.mean() > _MANY_ALIKE)
+    return Independence(kept, numbers, trained_on, disputed, classes, uniform, alike)
+
+
+def _disputed(copies: Array, predicted: Array, labels: Array) -> Array:
+    """Copies under two labels, unless the model mostly gets both right: then they do differ."""
+    known = labels != UNLABELLED
+    (group, _), cell = np.unique(np.stack([copies, labels])[:, known], axis=1, return_inverse=True)
+    confirmed = np.bincount(cell, (predicted == labels)[known]) > np.bincount(cell) / 2
+    filed, told = (np.bincount(each, minlength=len(copies)) for each in (group, group[confirmed]))
+    disputed: Array = ((filed > 1) & (told < 2))[copies]
+    return disputed
+
+
+def _are_told_apart(twins: Array, agreed: Array, training: Training | None) -> bool:
+    """Whether the model often gives an image and its twin different classes, rightly.
+
+    The sketches then miss what matters, and their groups are a fixed camera's views.
+    """
+    theirs = (np.append(agreed, training.classes) if training else agreed)[twins]
+    right = agreed != UNLABELLED
+    told = np.bincount(agreed[right], ((theirs != agreed) & (theirs != UNLABELLED))[right])
+    needed = np.maximum(_FEWEST_TOLD_APART, _TOLD_APART * np.bincount(agreed[right]))
+    return bool((told >= needed).any())
 
 
 def _are_whole_classes(numbers: Array, classes: Array) -> bool:

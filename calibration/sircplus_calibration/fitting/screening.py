@@ -1,5 +1,7 @@
 """The main model's pass over --val and --train, which settles the validation images that count."""
 
+from functools import partial
+
 from sircplus.bundle.stored_scores import UNLABELLED
 from sircplus_calibration.data.checks import check_accuracy, check_claim
 from sircplus_calibration.execution.extraction import Extraction, Features
@@ -19,24 +21,25 @@ class _RefusalsOnly(RunLog):
 
 
 def screen(
-    inputs: Inputs, bank_size: int, extraction: Extraction
+    inputs: Inputs, bank_size: int, extraction: Extraction, *, exact_only: bool = False
 ) -> tuple[Split, Features, Training]:
     """The split, and the main model's fp32 outputs for its images and for --train."""
     main, val, log, threads = inputs.main, inputs.val, extraction.log, extraction.backend.threads
     most = max(len(images.paths) for images in (val, inputs.train) if images)
     for network in filter(None, (main, inputs.fast)):
         check_width(network.name, network.head["weight"].shape[1], most)
+    find = partial(find_independent, threads=threads, exact_only=exact_only)
     title = f"{main.name}, fp32"
     features = extraction.collect(main.graph, val.paths, f"{title}: validation")
     if inputs.train:  # which may take hours, so a model that is plainly wrong stops before it
         some = features.rows(slice(None, None, 1 + len(features) // _IMAGES_CHECKED_EARLY))
-        kept = find_independent(some, val.labels[some.positions], None, threads).kept
+        kept = find(some, val.labels[some.positions]).kept
         if 2 * len(kept) > len(some):
             _check_model(some.rows(kept), inputs, _RefusalsOnly())
     training = read_training(inputs.train, main, main.graph, title, bank_size, extraction)
 
     with log.step("Looking for near-identical images"):
-        independence = find_independent(features, val.labels[features.positions], training, threads)
+        independence = find(features, val.labels[features.positions], training)
     independence.report([val.paths[position] for position in features.positions], log)
     split = split_validation(features, val.labels, independence, inputs.spent)
     validation = features.rows(independence.kept)

@@ -77,5 +77,5 @@ def split_validation(
     positions, digests = features.positions[kept], features.digests[kept]
     reserved = reserve(digests, ~np.isin(groups[kept], used))
     left_out = np.setdiff1d(features.digests, digests)
-    why_fewer = independence.summary if independence.findings else ""
+    why_fewer = independence.explained() if independence.findings else ""
     return Split(positions, digests, labels[positions], reserved, left_out, why_fewer)

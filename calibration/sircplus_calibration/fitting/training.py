@@ -1,10 +1,11 @@
 """One graph's pass over --train."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from sircplus.arrays import Array
+from sircplus.bundle.stored_scores import UNLABELLED
 from sircplus_calibration.execution import sketches
 from sircplus_calibration.execution.extraction import Extraction
 from sircplus_calibration.fitting.agreement import Leaders
@@ -15,12 +16,18 @@ from sircplus_calibration.inputs import Images
 
 @dataclass(frozen=True)
 class Training:
-    """The sums, and each distinct image's hash and sketch in the order of the hashes."""
+    """The sums, and each distinct image's hash, sketch and `agreed_classes`, ordered by hash."""
 
     sums: TrainingSums
     digests: Array
     sketches: Array
     leaders: list[Leaders]
+    classes: Array = field(default_factory=lambda: np.arange(0))
+
+
+def agreed_classes(predicted: Array, labels: Array) -> Array:
+    """The model's answers, where a label agrees. The others are `UNLABELLED`."""
+    return np.where(labels == predicted, labels, UNLABELLED)
 
 
 def read_training(
@@ -35,12 +42,15 @@ def read_training(
     class_count, length = network.head["weight"].shape
     sums = TrainingSums(class_count, length, bank_size)
     digests, sketched = [np.empty(0, np.int64)], [np.empty((0, sketches.LENGTH), np.float16)]
-    leaders = []
+    classes, leaders = [np.arange(0)], []
     if images:
         for rows in extraction.stream(graph, images.paths, f"{title}: training"):
-            sums.add(rows.digests, rows.logits, rows.features, images.labels[rows.positions])
+            labels = images.labels[rows.positions]
+            sums.add(rows.digests, rows.logits, rows.features, labels)
+            classes.append(agreed_classes(rows.predicted, labels))
             digests.append(rows.digests)
             sketched.append(rows.sketches)
             leaders.append(Leaders.of(rows))
     distinct, first = np.unique(np.concatenate(digests), return_index=True)
-    return Training(sums.finish(), distinct, np.concatenate(sketched)[first], leaders)
+    sketch_rows, agreed = (np.concatenate(parts)[first] for parts in (sketched, classes))
+    return Training(sums.finish(), distinct, sketch_rows, leaders, agreed)

@@ -58,7 +58,9 @@ def _fit_bundle(
     plan = plan_opinion(str(spec), inputs, extraction.log) if spec else None
     automatic = options.automatic_fast_model
     candidates = load_candidates(options, inputs, extraction.log) if automatic else None
-    split, validation, training = screen(inputs, options.bank_size, extraction)
+    split, validation, training = screen(
+        inputs, options.bank_size, extraction, exact_only=options.independent_images
+    )
     study = plan_study(options, target, inputs, split, extraction)
 
     graph = exact_graph(inputs.main, "main", study.probes, backend)

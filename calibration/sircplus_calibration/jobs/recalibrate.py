@@ -41,7 +41,7 @@ def recalibrate(options: RecalibrateOptions) -> Bundle:
     with open_workers(options.device, options.ray_address) as workers:
         _check_arithmetic(source, workers.backend)
         with extracting(old.preprocessing, workers, log, options) as extraction:
-            plan = plan_rows(source, offered, extraction)
+            plan = plan_rows(source, offered, extraction, exact_only=options.independent_images)
             stages, files = refit_stages(source, plan, extraction)
     files[ROWS_FILE] = safetensors.numpy.save(vars(plan.rows))
 

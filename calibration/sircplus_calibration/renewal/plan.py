@@ -58,14 +58,16 @@ class _Counted:
     outputs: Features
 
 
-def plan_rows(source: Bundle, offered: Offered, extraction: Extraction) -> Plan:
+def plan_rows(
+    source: Bundle, offered: Offered, extraction: Extraction, *, exact_only: bool = False
+) -> Plan:
     """--val replaces the stored rows. Reviewed images join them, or replace them if they differ."""
     manifest, old, log = source.manifest, source.rows(), extraction.log
     # Without --train, the unreserved rows became the bank. They are training images from now on.
     in_bank = ~old.reserved & (manifest.counts.training == 0)
     seen = np.union1d(old.others, old.validation[in_bank])
-    val = _count(source, offered.val, seen, extraction, strictly=True)
-    traffic = _count(source, offered.traffic, seen, extraction, strictly=False)
+    val = _count(source, offered.val, seen, extraction, exact_only, strictly=True)
+    traffic = _count(source, offered.traffic, seen, extraction, exact_only, strictly=False)
 
     has_features = _has_features(manifest)
     staying = ~in_bank & has_features & (val is None)
@@ -126,7 +128,13 @@ def _outputs(source: Bundle, paths: list[Path], what: str, extraction: Extractio
 
 
 def _count(
-    source: Bundle, images: Images | None, seen: Array, extraction: Extraction, *, strictly: bool
+    source: Bundle,
+    images: Images | None,
+    seen: Array,
+    extraction: Extraction,
+    exact_only: bool,
+    *,
+    strictly: bool,
 ) -> _Counted | None:
     """Copies are a fault in a set that someone put together, and are normal in traffic."""
     if images is None:
@@ -135,7 +143,9 @@ def _count(
     labels, log = images.labels[found.positions], extraction.log
     # A bundle has no sketches of its training images, so only exact copies of those are found.
     training = Training(TrainingSums(1, 1), seen, found.sketches[:0], [])
-    independence = find_independent(found, labels, training, extraction.backend.threads)
+    independence = find_independent(
+        found, labels, training, extraction.backend.threads, exact_only=exact_only
+    )
     kept = independence.kept
     if strictly:
         independence.report([images.paths[at] for at in found.positions], log)
