@@ -42,6 +42,7 @@ def test_every_limit_has_such_a_file():
         lambda: small("JPEG", progressive=True) + b"\xff\xda\0\2" * 20_000,
         lambda: small("JPEG").replace(b"\xff\xdb", b"stray" + b"\xff" * 70_000 + b"\xdb", 1),
         lambda: heavy.png_with(heavy.png_chunk(b"tEXt", b"note\0text") * 500),
+        lambda: small("PNG")[:-12] + bytes(2 << 20),
         lambda: heavy.gif_with(b"!\xfe" + b"\1a" * 5000 + b"\0"),
         lambda: heavy.run_length_bmp(64, b"\x40\0\0\0" * 64),
         lambda: heavy.tiff({273: list(range(8, 4104, 64)), 278: [1], 279: [64] * 64}),
@@ -52,6 +53,11 @@ def test_every_limit_has_such_a_file():
 def test_an_unusual_file_within_the_limits_is_decoded(make):
     data = make()
     assert (decode(data, SAME) == by_pillow(data)).all()
+
+
+def test_an_interrupted_copy_that_ends_in_zeros_is_damaged_and_not_too_large():
+    with pytest.raises(ImageError, match="damaged"):
+        decode(saved(NOISE)[:5000] + bytes(2 << 20), SAME)
 
 
 @pytest.mark.parametrize("kind", ["PNG", "GIF", "WEBP", "AVIF", "TIFF", "MPO"])

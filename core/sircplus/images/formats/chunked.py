@@ -7,6 +7,7 @@ from sircplus.images import limits
 from sircplus.images.formats.opened import Opened, area, open_with_pillow
 
 _PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
+_PNG_KIND = re.compile(rb"\w{4}")
 _PNG_ORIENTATION = re.compile(
     rb"eXIf|(?:tEXt|zTXt|iTXt)(?:exif\0|Raw profile type exif\0|(XML|xmp))"
 )
@@ -23,7 +24,8 @@ def open_png(data: bytes) -> Opened:
     while place + 8 <= len(data):
         length, kind = struct.unpack_from(">I4s", data, place)
         end = min(place + 12 + length, len(data))
-        if kind == b"IEND" or (kind == b"fcTL" and longest):
+        # Pillow too stops at what is no chunk, such as the zeros that end an interrupted copy.
+        if kind == b"IEND" or (kind == b"fcTL" and longest) or not _PNG_KIND.match(kind):
             break
         count += 1
         limits.check("png-chunks", count)
