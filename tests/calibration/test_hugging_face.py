@@ -12,6 +12,7 @@ from sircplus_calibration.data.classes import Classes
 from sircplus_calibration.graph.network import build_network
 from sircplus_calibration.sources.input_options import InputOptions, resolve_preprocessing
 from sircplus_calibration.sources.loading import load_source
+from sircplus_calibration.sources.processor_config import declared_by_processor
 from sircplus_calibration.sources.source import imagenet_entries, own_entries
 from tests.calibration.test_models import run
 
@@ -63,6 +64,15 @@ def test_a_processor_is_reproduced_or_the_user_is_asked(kind, expected, tmp_path
     else:
         used = resolve_preprocessing("", declared, InputOptions())
         assert (used.size[0], used.resize[0], used.fit) == expected
+
+
+def test_a_crop_between_two_pixels_falls_where_the_processor_puts_it():
+    processor = transformers.ConvNextImageProcessor(size={"shortest_edge": 28}, do_normalize=False)
+    declared = declared_by_processor(processor.to_dict())
+    ours = resolve_preprocessing("", declared, InputOptions(channels=3))
+    noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (64, 70, 3), "u1"))
+    theirs = 255 * processor(noise, return_tensors="pt").pixel_values[0].permute(1, 2, 0)
+    assert np.abs(ours.apply(noise) - theirs.numpy()).mean() < 0.05
 
 
 def test_a_backbone_gets_no_random_head(tmp_path):

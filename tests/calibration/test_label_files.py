@@ -36,8 +36,9 @@ def task(image, *choices):
     "text",
     [
         "id,breed\n0,train\n1,bus\n",
+        "label, image path\ntrain, 0.png\nbus, 1.png\n",
         ",image_id,label\n0,1,bus\n1,0,train\n",
-        "filename, bus, train\n0.png, 0, 1\n1.png, 1, 0\n",
+        "filename, bus, train\n0.png, 0, 1\n1.png, 1, 0\nTotal, 1, 1\n",
         "filename,Unlabeled,train,bus,split\n0.png,0,1.0,0,val\n1.png,0,0,1.0,val\n",
         '{"file_name": "0.png", "label": "train"}\n\n{"label": ["bus"], "file_name": "1.png"}\n',
         '{"0.png": "train", "1.png": "bus"}',
@@ -56,6 +57,7 @@ def test_images_in_other_folders(read):
     files = ["one/a.jpg", "two/cat/b.png", "two/dog/b.png"]
     assert read("id,label\na,0\n", files) == {"one/a.jpg": "0"}
     assert read("C:\\set\\dog\\b.png,1\na.jpg,0\n", files) == {files[0]: "0", files[2]: "1"}
+    assert read("cat;old/a.jpg\n", files) == {"one/a.jpg": "cat"}
     for text, cause in [
         ("b.png,1\n", "line 1: b.png may be .*cat.* or .*dog"),
         ("train/a.jpg,0\ntest/a.jpg,0\n", "both lead to"),
@@ -75,6 +77,7 @@ def test_an_id_without_a_file_stays_to_be_reported(read):
         ("0,1\n1,0\n", "Several columns"),
         ("file,a,b\n0.png,1,0\n1.png,1,1\n", "line 3: 1.png is both 'a' and 'b'"),
         ("file,a,b,Unlabeled\n0.png,1,0,0\n1.png,0,0,1\n", "line 3: 1.png has no label"),
+        ("file,a,b\n-,-,-\n0.png,1,0\n1.png,0,1\n", "one-hot"),
         ("file,a,b\n0.png,0.7,0.3\n1.png,0,1\n", "one-hot"),
         ('{"file_name": "0.png", "label": 1}\n{"file_name": \n', "nor JSON Lines.*line 3"),
         (json.dumps([task("0.png", ["a"], ["b"])]), "0.png is both 'a' and 'b'"),

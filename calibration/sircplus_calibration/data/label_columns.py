@@ -77,7 +77,7 @@ def _one_hot(header: list[str], rows: Rows, filled: set[int]) -> dict[int, str]:
     # Y is also a letter, and so a class among letters.
     headed = column_headed(header, _LABEL_HEADERS[: -1 if len(binary) > 2 else None], filled)
     classes = [column for column in binary if not split_flagged_by(headings[column])]
-    if rest or headed is not None or not classes:
+    if rest or headed is not None or not classes or len(set(headings.values())) < len(headings):
         return {}
     if not all(any(_is_set(row, column) for column in classes) for row in rows.values()):
         # A train is also a vehicle, if its rows have no other class.

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -78,15 +78,15 @@ def read_label_file(
                 f"{place} {line}: {cell} may be {image} or {others[0]}. Write its whole path, or "
                 "give --images only the folder that is meant."
             )
-        if Path(first := cells.setdefault(image, cell)) != Path(cell) and images:
+        if images and Path(first := cells.setdefault(image, cell)) != Path(cell):
             raise UsageError(
                 f"{place} {line}: {cell} and {first} both lead to {image}. Give --images the "
                 "folder from which these paths start."
             )
         found = columns.labels(row) if columns.labels else None
+        if found is not None and len(found) != 1 and not names_image(row):
+            continue  # a footer or a comment
         if found == []:
-            if not names_image(row):
-                continue  # a footer or a comment
             raise UsageError(f"{place} {line}: {image.name} has no label.")
         label = found[0] if found else None
         one, *more = dict.fromkeys([labels.setdefault(image, label), *(found or ())])
@@ -124,16 +124,20 @@ def _find_paths(
         for row in rows:
             for column, cell in enumerate(row):
                 columns[delimiter, column].append(cell)
-    hits = Counter({key: _hits(cells, finder, ids=False) for key, cells in columns.items()})
-    if +hits:
-        return _Layout(*hits.most_common(1)[0][0], ids=False)
+    found = {key: list(filter(finder.find, cells)) for key, cells in columns.items()}
+    if any(found.values()):
+        # A row that is split at the wrong character may also end in an image's name.
+        best = max(found, key=lambda key: (len(found[key]), -sum(map(len, found[key]))))
+        return _Layout(*best, ids=False)
     names = [cell for cells in columns.values() for cell in cells if has_image_suffix(cell)]
-    hits = Counter({key: _hits(set(cells), finder, ids=True) for key, cells in columns.items()})
-    if names or not +hits:
+    hits = Counter(
+        key for key in columns for cell in set(columns[key]) if finder.find(cell, ids=True)
+    )
+    if names or not hits:
         raise _no_images(path, finder, min(names, key=len, default=None))
     # A column of row numbers or of numbered labels may fit files named 0, 1, 2 as well.
     delimiter = hits.most_common(1)[0][0][0]
-    fitting = [key for key in +hits if key[0] == delimiter]
+    fitting = [key for key in hits if key[0] == delimiter]
     headed = [key for key in fitting if any(map(_ID_HEADING.fullmatch, columns[key][:10]))]
     if len(headed or fitting) > 1:
         raise UsageError(
@@ -141,10 +145,6 @@ def _find_paths(
             "or write the extensions."
         )
     return _Layout(*(headed or fitting)[0], ids=True)
-
-
-def _hits(cells: Iterable[str], finder: ImageFinder, *, ids: bool) -> int:
-    return sum(bool(finder.find(cell, ids=ids)) for cell in cells)
 
 
 def _no_images(path: Path, finder: ImageFinder, example: str | None) -> UsageError:

@@ -135,7 +135,9 @@ def resolve_preprocessing(name: str, declared: Declared, given: InputOptions) ->
                 "resize": resize,
                 "fit": fit,
                 "interpolation": given.interpolation or declared.interpolation,
-                "resizer": "simd",
+                # Another rounding would change the answer at near ties.
+                "resizer": "pillow" if declared.rounds_as_transformers else "simd",
+                "floor_crop": declared.rounds_as_transformers,
                 "channels": channels,
                 "bgr": declared.bgr if given.bgr is None else given.bgr,
                 "mean": mean,

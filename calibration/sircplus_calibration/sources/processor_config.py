@@ -19,6 +19,7 @@ def declared_by_processor(config: Mapping[str, Any]) -> Declared:
         crop_fraction=fraction,
         fit=fit,
         interpolation=_RESAMPLING.get(config.get("resample", 2), "bilinear"),
+        rounds_as_transformers=True,
         mean=mean,
         std=std,
         bgr=bool(config.get("do_flip_channel_order")),

@@ -35,6 +35,7 @@ class Declared:
     std: Sequence[float] | None = None
     levels_are_layers: bool = False
     bgr: bool = False
+    rounds_as_transformers: bool = False
     ema: bool | None = None
     transform_input: bool | None = None
     channels_last: bool | None = None

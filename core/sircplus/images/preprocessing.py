@@ -25,6 +25,8 @@ class Preprocessing(BaseModel):
 
     `mean` and `std` apply to values in 0..1, in the model's channel order, inside the graph.
     The `simd` resizer has Pillow's filters at three times its speed, but rounds differently.
+    A crop that would start between two pixels takes the even one, as torchvision's does, or with
+    `floor_crop` the first, as transformers' does.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
@@ -34,6 +36,7 @@ class Preprocessing(BaseModel):
     fit: Fit = "crop"
     interpolation: Interpolation = "bilinear"
     resizer: Literal["pillow", "simd"] = "pillow"
+    floor_crop: bool = False
     channels: Literal[1, 3] = 3
     bgr: bool = False
     mean: tuple[float, ...]
@@ -73,6 +76,8 @@ class Preprocessing(BaseModel):
             whole = self._resized(picture, (scaled_width, scaled_height), (0, 0, *picture.size))
             canvas.paste(whole, (-left, -top))
             return canvas
+        if self.floor_crop:
+            left, top = (scaled_width - width) // 2, (scaled_height - height) // 2
         # Resampling only the window that survives the crop keeps a 20,000 × 8 strip small.
         box = (
             left * picture.width / scaled_width,
