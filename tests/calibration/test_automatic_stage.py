@@ -13,7 +13,7 @@ from sircplus.bundle.manifest import Target
 from sircplus.bundle.reading import Bundle, read_manifest
 from sircplus.bundle.stored_scores import CalibrationRows, StoredScores
 from sircplus.errors import UsageError
-from sircplus_calibration import evaluate, retarget
+from sircplus_calibration import evaluate, recalibrate, retarget
 from sircplus_calibration.fitting.automatic_head import held_out_ranks
 from sircplus_calibration.fitting.cascade import HELD_OUT_RANK, choose_exit
 from sircplus_calibration.fitting.opinion_head import Embedded, OpinionHead
@@ -77,6 +77,9 @@ def test_it_builds_a_stage_that_keeps_the_quality(automatic, bundle, digits, tmp
     assert answers_for(cascade, digits / "val")[2].mean() == pytest.approx(promised.value, abs=0.02)
     evaluate(cascade, id=digits / "test", html=tmp_path / "report.html")
     assert retarget(cascade, out=tmp_path / "moved", recall=0.8).manifest.id != opened.manifest.id
+    renewed = recalibrate(cascade, val=digits / "test", out=tmp_path / "renewed")
+    first = renewed.scores(renewed.manifest.stages[0].variants["fp32"])
+    assert np.isfinite(first.validation[HELD_OUT_RANK]).all()
 
 
 def test_a_second_opinion_sees_early_answers_too(automatic, small_onnx, encoder, digits, tmp_path):

@@ -9,7 +9,6 @@ from scipy.special import log_softmax
 from sircplus.arrays import Array
 from sircplus.bundle.stored_scores import UNLABELLED
 from sircplus_calibration.execution.extraction import Extraction, Features
-from sircplus_calibration.fitting.cascade import HELD_OUT_RANK
 from sircplus_calibration.fitting.opinion_head import OUTLIER, Embedded, OpinionHead
 from sircplus_calibration.fitting.opinion_plan import evenly_by_class
 from sircplus_calibration.fitting.study import Graph, Study
@@ -30,7 +29,7 @@ class Headed:
 
     graph: Graph
     sets: dict[str, Features]
-    columns: dict[str, Array]
+    held_out_ranks: Array
 
 
 def add_head(
@@ -57,7 +56,7 @@ def add_head(
     return Headed(
         replace(graph, content=content, milliseconds=milliseconds),
         {name: replace(rows, logits=scale * votes[name]) for name, rows in sets.items()},
-        {HELD_OUT_RANK: ranks},
+        ranks,
     )
 
 

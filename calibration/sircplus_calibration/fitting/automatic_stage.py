@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 import safetensors.numpy
 
-from sircplus.arrays import Array, Tensors
 from sircplus.backends.base import Precision
 from sircplus.bundle.manifest import Variant
 from sircplus.bundle.stored_scores import StoredScores
@@ -16,13 +15,14 @@ from sircplus_calibration.execution.extraction import Extraction, Features
 from sircplus_calibration.fitting.agreement import Leaders
 from sircplus_calibration.fitting.automatic_head import add_head
 from sircplus_calibration.fitting.automatic_plan import Candidates
+from sircplus_calibration.fitting.cascade import with_held_out_ranks
 from sircplus_calibration.fitting.faster_variant import faster_graph
-from sircplus_calibration.fitting.first_stage import MAX_DRIFT, cascade_milliseconds
+from sircplus_calibration.fitting.first_stage import cascade_milliseconds
 from sircplus_calibration.fitting.recipes import fit_secondary
 from sircplus_calibration.fitting.scoring import Scorer
-from sircplus_calibration.fitting.sound_int8 import DroppedError
+from sircplus_calibration.fitting.sound_int8 import MAX_DRIFT, DroppedError
 from sircplus_calibration.fitting.study import Graph, Study, exact_graph, validate
-from sircplus_calibration.fitting.variant import FittedVariant, informed
+from sircplus_calibration.fitting.variant import FittedVariant, informed, stored_columns
 from sircplus_calibration.graph.network import Network
 
 Lineups = dict[Precision, list[FittedVariant]]
@@ -112,21 +112,16 @@ def _stage(
     needs_head: bool,
     extraction: Extraction,
 ) -> FittedVariant:
-    extra: Tensors = {}
+    ranks = None
     if needs_head:
         headed = add_head(study, graph, sets, main, extraction)
-        graph, sets, extra = headed.graph, headed.sets, headed.columns
+        graph, sets, ranks = headed.graph, headed.sets, headed.held_out_ranks
     sets = sets | {"probes": extraction.run(graph.content, study.probes)}
     scorer = Scorer(Statistics(lambda group: {}), Parameters(), extraction.backend)
     tables = {n: scorer.table(rows.outputs, [_PRIMARY, _SECONDARY]) for n, rows in sets.items()}
     recipe = _recipe(tables["validation"].rows(~study.split.reserved), needs_head)
-
-    def columns(table: ScoreTable) -> dict[str, Array]:
-        blanks = {name: np.full(len(table["predicted"]), np.nan) for name in extra}
-        return recipe.apply(table) | {"predicted": table["predicted"]} | blanks
-
-    scores = StoredScores(**{name: columns(table) for name, table in tables.items()})
-    scores.validation.update(extra)
+    parts = {name: stored_columns(recipe, table) for name, table in tables.items()}
+    scores = StoredScores(**parts if ranks is None else with_held_out_ranks(parts, ranks))
     stem = f"fast-{graph.precision}"
     variant = Variant(
         graph=f"{stem}.onnx", statistics={}, scores=f"{stem}.scores.safetensors", recipe=recipe
@@ -139,10 +134,10 @@ def _stage(
 
 
 def _recipe(validation: ScoreTable, needs_head: bool) -> Recipe:
-    """A head's top vote falls with the distance from its bank, so it counts most, for every image.
+    """The top logit falls for unknown images, so it counts for all, and not only in the tail.
 
-    A classifier's top logit only guards the tail, as a secondary score usually does.
+    A head's is its top vote, which falls with the distance from its bank, and counts most.
     """
-    offset, slope = (-2.0, 4 * float(validation.log_gap(_PRIMARY).std())) if needs_head else (1, 2)
-    secondary = fit_secondary(_SECONDARY, validation[_SECONDARY], offset=offset, slope=slope or 1)
+    slope = 4 * float(validation.log_gap(_PRIMARY).std()) if needs_head else 1
+    secondary = fit_secondary(_SECONDARY, validation[_SECONDARY], offset=-2, slope=slope or 1)
     return Recipe(primary=_PRIMARY, secondaries=(secondary,) if secondary else ())

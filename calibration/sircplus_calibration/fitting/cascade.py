@@ -4,7 +4,7 @@ import numpy as np
 from scipy.optimize import isotonic_regression
 from scipy.special import ndtr, ndtri
 
-from sircplus.arrays import Array
+from sircplus.arrays import Array, Tensors
 from sircplus.bundle.manifest import Target
 from sircplus.bundle.stored_scores import CalibrationRows, StoredScores
 from sircplus.decision import Rule, before_threshold
@@ -22,6 +22,13 @@ _OUTLIER_ALLOWANCE = 0.02
 # real unknown ones: two thirds pass at 95% recall, and its confidence follows the fast model's.
 _MAIN_SEPARATION = ndtri(0.95) - ndtri(2 / 3)
 _CORRELATION = 0.5
+
+
+def with_held_out_ranks(parts: dict[str, Tensors], ranks: Array) -> dict[str, Tensors]:
+    """A stage's columns for each set. All sets have the same, so the others get blanks."""
+    blanks = {name: np.full(len(part["predicted"]), np.nan) for name, part in parts.items()}
+    columns = blanks | {"validation": ranks}
+    return {name: part | {HELD_OUT_RANK: columns[name]} for name, part in parts.items()}
 
 
 def exit_rows(rows: CalibrationRows, target: Target) -> Array:

@@ -12,7 +12,7 @@ from sircplus_calibration.fitting.variant import FittedVariant, fit_variant
 
 _LEAST_AGREEMENT = 0.25
 # A weaker first stage only answers less, so it may drift far more than the main one.
-MAX_DRIFT = 0.05
+_MAX_DRIFT = 0.05
 
 
 def fit_first_stage(
@@ -50,7 +50,7 @@ def quickest_cascade(
     if main.precision != "fp32":
         try:
             graph = faster_graph(
-                study, exact.graph, exact.leaders, main.precision, extraction, MAX_DRIFT
+                study, exact.graph, exact.leaders, main.precision, extraction, _MAX_DRIFT
             )
             faster = fit_first_stage(study, graph, main, extraction)
             first = min(faster, exact, key=milliseconds)

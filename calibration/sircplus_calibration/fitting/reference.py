@@ -8,6 +8,7 @@ from threadpoolctl import threadpool_limits
 
 from sircplus.arrays import Array, Tensors
 from sircplus.backends.base import Backend
+from sircplus.parallel import threaded_map
 from sircplus.scores import Parameters
 from sircplus.scores.recipe import ScoreTable
 from sircplus.statistics import Statistics
@@ -18,6 +19,7 @@ from sircplus_calibration.fitting.sums import TrainingSums
 
 FOLDS = 5
 NO_FOLD = -1
+_DECOMPOSITIONS, _WIDEST_TOGETHER = 4, 2048
 
 
 @dataclass(frozen=True)
@@ -54,8 +56,11 @@ def fit_reference(study: Study, head: Tensors, outputs: Extracted, backend: Back
         whole = StatisticsFit(outputs.training, head, examples)
     else:
         whole = of_stand_ins(NO_FOLD)
-    with threadpool_limits(backend.threads, user_api="blas"):
-        groups = {group: whole.statistics.load(group) for group in whole.groups}
+    # One decomposition gains little from more cores, so they run side by side where memory allows.
+    together = min(backend.threads, _DECOMPOSITIONS) if length <= _WIDEST_TOGETHER else 1
+    with threadpool_limits(backend.threads // together, user_api="blas"):
+        fitted = threaded_map(whole.statistics.load, whole.groups, together)
+        groups = dict(zip(whole.groups, fitted, strict=True))
     scaled = Parameters(neighbours=neighbours_for(len(groups["bank"]["rows"]), class_count))
     return Reference(
         groups,

@@ -20,8 +20,8 @@ from sircplus_calibration.graph.int8 import Quantizer
 from sircplus_calibration.graph.network import Network
 
 MAX_DRIFT = 0.01
-_IMAGES, _RANGE_IMAGES, _RANKING_IMAGES = 200, 64, 16
-_STRETCHES, _SHORTEST_STRETCH = 16, 2
+_IMAGES, _RANGE_IMAGES, _RANKING_IMAGES = 200, 32, 16
+_STRETCHES = 16
 _STRETCHES_IN_FP32 = (1, 2, 4, 8)
 _SAME_IMAGES = 0.75
 
@@ -85,18 +85,19 @@ def closest_int8(
         if exact.drift(logits(content, pixels)) <= max_drift:
             return Int8Graph(content, 0)
 
-        layers, few = range(len(quantizer.layers)), pixels[:_RANKING_IMAGES]
-        count = min(_STRETCHES, max(1, len(layers) // _SHORTEST_STRETCH))
-        stretches = [set(stretch) for stretch in np.array_split(layers, count)]
+        blocks, few = range(len(quantizer.blocks)), pixels[:_RANKING_IMAGES]
+        count = min(_STRETCHES, len(blocks))
+        stretches = [set(stretch) for stretch in np.array_split(blocks, count)]
         before = logits(network.graph, few)
 
         def error_alone(stretch: set[int]) -> float:
-            return float((logits(quantizer.graph({*layers} - stretch), few) - before).var(1).mean())
+            return float((logits(quantizer.graph({*blocks} - stretch), few) - before).var(1).mean())
 
         stretches.sort(key=error_alone, reverse=True)
         for worst in (number for number in _STRETCHES_IN_FP32 if 2 * number <= count):
             in_fp32 = set[int]().union(*stretches[:worst])
             content = quantizer.graph(in_fp32)
             if exact.drift(logits(content, pixels)) <= max_drift:
-                return Int8Graph(content, len(in_fp32) / len(layers))
+                sizes = np.array(list(map(len, quantizer.blocks)))
+                return Int8Graph(content, float(sizes[list(in_fp32)].sum() / sizes.sum()))
     raise DroppedError("It changes the answers too much, also with its worst layers in fp32.")

@@ -16,36 +16,29 @@ from sircplus_calibration.graph.precision import quietly
 from sircplus_calibration.graph.weight_rounding import rounded_constants
 
 _WEIGHTED = ["Conv", "Gemm", "MatMul"]
+_BLOCK_STARTS = [*_WEIGHTED, "BatchNormalization", "LayerNormalization"]
 _QUANTIZED = [*_WEIGHTED, "Add", "Relu", "Clip", "MaxPool", "AveragePool", "Concat"]
-_MEAN_IMAGES = 24
+_MEAN_IMAGES = 16
 # A range is the mean of the extremes in groups of this many images. The extremes over all of them
 # would spend most of the 256 levels on values that hardly occur.
 _RANGE_GROUP = 4
 
 
 class Quantizer:
-    """Learns each activation's range once, from `samples`, and keeps it in `folder`.
-
-    `layers` names the nodes in running order: each weighted one, with those that follow it.
-    """
+    """Learns each activation's range once, from `samples`, and keeps it in `folder`."""
 
     def __init__(self, network: Network, samples: Array, folder: Path) -> None:
         self._network, self._samples, self._folder = network, samples, folder
         model = onnx.load_from_string(network.graph)
         self._rounded = rounded_constants(model, samples[:_MEAN_IMAGES])
-        self.layers: list[list[str]] = []
-        for node in model.graph.node:
-            if node.name not in network.exact_nodes:
-                if node.op_type in _WEIGHTED or not self.layers:
-                    self.layers.append([])
-                self.layers[-1].append(node.name)
+        self.blocks = _blocks([n for n in model.graph.node if n.name not in network.exact_nodes])
 
     @quietly()
     def graph(self, in_fp32: Collection[int] = ()) -> bytes:
-        """With the layers at these positions left as they are."""
+        """With the blocks at these positions left as they are."""
         from onnxruntime import quantization
 
-        exact = [*self._network.exact_nodes, *(name for at in in_fp32 for name in self.layers[at])]
+        exact = [*self._network.exact_nodes, *(name for at in in_fp32 for name in self.blocks[at])]
         model = onnx.load_from_string(self._network.graph)
         constants = {tensor.name: tensor for tensor in model.graph.initializer}
         for node in self._rounded.keys() - exact:
@@ -101,6 +94,24 @@ def _dynamic(network: Network, folder: Path) -> bytes:
         weight_type=quantization.QuantType.QInt8,
     )
     return result.read_bytes()
+
+
+def _blocks(nodes: list[onnx.NodeProto]) -> list[list[str]]:
+    """The nodes' names, cut only where one tensor carries everything, and after two layers or more.
+
+    ONNX Runtime would itself quantize, and crudely, a lone fp32 layer between two INT8 tensors.
+    """
+    last_use = {name: at for at, node in enumerate(nodes) for name in node.input}
+    blocks: list[list[str]] = [[]]
+    live, layers = set[str](), 0
+    for at, node in enumerate(nodes):
+        if len(live) == 1 and layers > 1 and node.op_type in _BLOCK_STARTS:
+            blocks.append([])
+            layers = 0
+        blocks[-1].append(node.name)
+        layers += node.op_type in _WEIGHTED
+        live = {name for name in (*live, *node.output) if last_use.get(name, 0) > at}
+    return blocks
 
 
 class _Samples:

@@ -16,6 +16,7 @@ from sircplus.bundle.stored_scores import StoredScores
 from sircplus.errors import UsageError
 from sircplus.scores.recipe import ScoreTable
 from sircplus_calibration.execution.extraction import Extraction, Features
+from sircplus_calibration.fitting.cascade import HELD_OUT_RANK, with_held_out_ranks
 from sircplus_calibration.fitting.kept_features import DIGESTS, DIRECTIONS, features_file, kept
 from sircplus_calibration.fitting.known_outliers import with_known_scores
 from sircplus_calibration.fitting.opinion import Encoded, Opinion, base_recipe
@@ -103,6 +104,9 @@ class _Refitter:
 
         columns = {part: recipe.reapply(table) for part, table in tables.items()}
         columns.setdefault("outliers", columns.get("unknown") or _no_rows(columns["probes"]))
+        if HELD_OUT_RANK in stored.validation:  # it describes the head, which stays as it is
+            ranks = stored.validation[HELD_OUT_RANK][~source.rows().reserved]
+            columns = with_held_out_ranks(columns, np.resize(ranks, len(unreserved)))
         changes = {"recipe": recipe, "statistics": statistics, "features": features}
         variant = old.model_copy(update=changes | {"unfamiliar_penalty": None})
         return _Refitted(variant, StoredScores(**columns), files)
