@@ -59,6 +59,7 @@ def test_a_harmful_precision_is_dropped_with_a_note(
     monkeypatch.setattr(
         sound_int8, "Quantizer", lambda n, images, folder: Quantizer(n, images // 32 + 248, folder)
     )
+    monkeypatch.setattr(sound_int8, "_STRETCHES_IN_FP32", ())
     monkeypatch.setattr(faster_variant.faster_graph, "__defaults__", (max_drift,))
     manifest = read_manifest(calibrate_digits(precision="int8", cache=None))
     assert list(manifest.operating_points) == ["fp32"]
@@ -76,8 +77,10 @@ def test_ten_more_images_are_all_that_a_rerun_computes(
         folder = sets["val" if number % 3 else "train"] / path.parent.name
         shutil.copy(path, folder / f"!{number}.png")
 
-    decoded, decode = [], extraction.decode
-    monkeypatch.setattr(extraction, "decode", lambda p, *a: decoded.append(p.name) or decode(p, *a))
+    decoded, decode = [], extraction.decode_views
+    monkeypatch.setattr(
+        extraction, "decode_views", lambda p, *a: decoded.append(p.name) or decode(p, *a)
+    )
     second = Bundle.open(calibrate_digits(**options))
     assert sorted(decoded) == sorted(2 * [f"!{number}.png" for number in range(10)])
     assert first.read("main-int8.onnx") == second.read("main-int8.onnx")

@@ -97,7 +97,11 @@ def test_a_file_put_into_a_bundle_is_not_lost(bundle, tmp_path):
 
 
 def test_a_rerun_resumes_from_content(calibrate_digits, digits, bundle, tmp_path, monkeypatch):
-    val, decoded, decode = shutil.copytree(digits / "val", tmp_path / "val"), [], extraction.decode
+    val, decoded, decode = (
+        shutil.copytree(digits / "val", tmp_path / "val"),
+        [],
+        extraction.decode_views,
+    )
     options = {"val": val, "cache": tmp_path / "cache", "recipe": "paper"}
 
     def counted(path, preprocessing):
@@ -110,7 +114,7 @@ def test_a_rerun_resumes_from_content(calibrate_digits, digits, bundle, tmp_path
         decoded.clear()
         return Bundle.open(calibrate_digits(**options | changes)).manifest.id, len(decoded)
 
-    monkeypatch.setattr(extraction, "decode", counted)
+    monkeypatch.setattr(extraction, "decode_views", counted)
     interrupting = True
     with pytest.raises(KeyboardInterrupt):
         decodes()
