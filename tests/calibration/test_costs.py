@@ -15,7 +15,7 @@ from sircplus_calibration.fitting.operating_point import fit_operating_point
 from sircplus_calibration.fitting.rules import RuleFit
 from sircplus_calibration.fitting.targets import choose_target
 from sircplus_calibration.options import TargetOptions
-from tests.support.population import Population
+from tests.support.population import Population, as_calibration
 
 PRICES = Prices(wrong=10, review=1)
 ALIKE, UNLIKE = Population(), Population(offsets=(-2, -1, 0, 0, 1, 2))
@@ -29,6 +29,15 @@ def test_each_class_is_answered_from_where_that_pays():
     stakes = np.array([10, 3, 40, 10, 10, 10])
     best = logit(1 - 1 / stakes) - UNLIKE.level - np.array(UNLIKE.offsets)
     assert list(point.class_thresholds.values()) == pytest.approx(best, abs=0.4)
+
+
+def test_a_cost_of_missing_the_only_class_that_was_seen():
+    """Class 1 was never said, but whenever it is said wrongly, class 0 is missed."""
+    columns, _ = ALIKE.images(np.random.default_rng(0), 100)
+    columns["predicted"][:] = 0
+    target = Target.of_prices(Prices(wrong=10, review=1, missing={0: 100}))
+    point = fit_operating_point(*as_calibration(columns, np.zeros(100, int)), target)
+    assert point.threshold < point.class_thresholds[1] < np.inf
 
 
 def test_which_cost_applies():

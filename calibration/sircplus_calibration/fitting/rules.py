@@ -38,7 +38,7 @@ class RuleFit:
         prices = target.prices
         named = [*prices.saying, *prices.missing] if prices else []
         seen = max(rows.labels.max(), self._evidence.predicted.max())
-        self._class_count = 1 + max([int(seen), *named])
+        self._class_count = 1 + max([1, int(seen), *named])
 
     def rule(self, *, advice: bool = True) -> Rule:
         """Without `advice`, a refusal does not spend time on finding what would work."""
