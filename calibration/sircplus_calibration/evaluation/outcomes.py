@@ -123,7 +123,7 @@ class Outcomes:
                 ),
             )
             for index in np.argsort(-surely, kind="stable").tolist()
-            if images[index]
+            if images[index] or said[index]
         ]
 
     def _cost(self, prices: Prices, alpha: float) -> Rate:

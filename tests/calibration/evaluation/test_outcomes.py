@@ -38,3 +38,11 @@ def test_wrong_answers_are_grouped_by_label_and_by_prediction():
     )
     found = {c.name: (c.accepted_error, c.said, c.error_when_said) for c in outcomes.by_class("ab")}
     assert found == {"a": (1 / 4, 3, 0), "b": (0, 2, 1 / 2)}
+
+
+def test_a_class_that_is_only_ever_said_wrongly_is_listed():
+    columns = {"confidence": np.ones(3), "predicted": np.array([0, 1, 1])}
+    zeros = np.zeros(3, int)
+    outcomes = Outcomes(OperatingPoint.model_construct(threshold=0.0), [columns], zeros, zeros)
+    found = {c.name: (c.images, c.said, c.error_when_said) for c in outcomes.by_class("abc")}
+    assert found == {"a": (3, 1, 0), "b": (0, 2, 1)}
