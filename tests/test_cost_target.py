@@ -64,6 +64,13 @@ def test_evaluate_says_when_a_bundle_costs_more_than_reviewing_everything(bundle
     assert found.advice[1].endswith("--cost-wrong 5000 --cost-review 1")
 
 
+def test_advice_keeps_the_unknown_share_or_says_which_it_assumed(priced, digits):
+    costs = {"id": digits / "test", "cost_wrong": 5000, "cost_review": 1}
+    assert "--unknown-share 0.05" in " ".join(evaluate(priced, **costs).advice)
+    found = evaluate(priced, **costs, ood=digits / "test/1", unknown_share=0.5)
+    assert found.advice[0].startswith("If 50.0% of traffic is like --ood, this costs")
+
+
 def test_each_line_of_the_summary_gives_its_figures(priced, tmp_path):
     shown = sircplus("inspect", priced).stdout
     lines = re.findall(r"([\d.]+)% +\S+ +[\d.]+ +(--.*)", shown)

@@ -36,15 +36,19 @@ def _on_cost(evaluation: Evaluation, manifest: Manifest) -> Iterator[str]:
     prices, cost, own = evaluation.prices, evaluation.at_threshold.cost, manifest.target
     if not prices or not cost:
         return
+    # Without OOD images, nothing was learned of the bundle's own share.
+    share = round(1 - evaluation.alpha, 10) if evaluation.ood_sets else own.unknown_share or 0
+    traffic = f"If {percent(share)} of traffic is like --ood, " if evaluation.ood_sets else ""
     if cost.low > prices.review:
-        yield f"This costs {cost.value / prices.review:.2f} times as much as reviewing everything."
-    share = round(1 - evaluation.alpha, 10)
-    if own.prices != prices or (evaluation.ood_sets and own.unknown_share != share):
+        times = f"costs {cost.value / prices.review:.2f} times as much as reviewing everything."
+        yield f"{traffic}this {times}" if traffic else f"This {times}"
+    if (own.prices, own.unknown_share) != (prices, share):
         target = Target.of_prices(prices, share)
         target = target.model_copy(update={"always_review": own.always_review})
+        given = " Check the share first: it is this evaluation's 1 − α." if traffic else ""
         yield (
-            "The thresholds were not set for these costs. To set them, run `sircplus retarget` "
-            f"with {target_options(target, manifest.classes)}"
+            f"The thresholds were not set for these costs.{given} To set them, run "
+            f"`sircplus retarget` with {target_options(target, manifest.classes)}"
         )
 
 
