@@ -1,6 +1,6 @@
 """How an option is declared once, for Python's keywords and for the command line alike.
 
-`sircplus --help` reads the declarations, so this file and `options.py` import nothing slow.
+`sircplus --help` reads the declarations, so neither they nor this file import anything slow.
 """
 
 import functools

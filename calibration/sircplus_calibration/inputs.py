@@ -17,7 +17,8 @@ from sircplus_calibration.data.checks import (
 from sircplus_calibration.data.classes import Classes, choose_classes
 from sircplus_calibration.data.datasets import Dataset, Source, pooled, read_datasets
 from sircplus_calibration.graph.network import Network, build_network
-from sircplus_calibration.options import CalibrateOptions, InputOptions
+from sircplus_calibration.option_groups import InputOptions
+from sircplus_calibration.options import CalibrateOptions
 from sircplus_calibration.run_log import RunLog, logger
 from sircplus_calibration.sources.input_options import Setup, resolve_setup
 from sircplus_calibration.sources.loading import load_source

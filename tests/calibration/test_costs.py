@@ -14,7 +14,7 @@ from sircplus_calibration.fitting.costs import image_costs, mean_cost
 from sircplus_calibration.fitting.operating_point import fit_operating_point
 from sircplus_calibration.fitting.rules import RuleFit
 from sircplus_calibration.fitting.targets import choose_target
-from sircplus_calibration.options import TargetOptions
+from sircplus_calibration.option_groups import TargetOptions
 from tests.support.population import Population, as_calibration
 
 PRICES = Prices(wrong=10, review=1)

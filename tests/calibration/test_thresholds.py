@@ -10,7 +10,7 @@ from sircplus_calibration.fitting.thresholds import (
     UnreachableTargetError,
     share_threshold,
 )
-from sircplus_calibration.options import TargetOptions
+from sircplus_calibration.option_groups import TargetOptions
 
 DRAWS = 1000
 BASE_ERROR = 0.2

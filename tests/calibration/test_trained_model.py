@@ -20,7 +20,7 @@ from sircplus_calibration.data.datasets import read_dataset
 from sircplus_calibration.execution.extraction import Features
 from sircplus_calibration.fitting.independence import find_independent
 from sircplus_calibration.fitting.split import split_validation
-from sircplus_calibration.options import InputOptions
+from sircplus_calibration.option_groups import InputOptions
 from sircplus_calibration.run_log import RunLog
 from sircplus_calibration.sources.input_options import resolve_setup
 from sircplus_calibration.sources.loading import load_source

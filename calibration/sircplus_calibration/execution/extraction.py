@@ -23,7 +23,7 @@ from sircplus.parallel import batched, threaded_map
 from sircplus_calibration.execution import sketches
 from sircplus_calibration.execution.cache import FeatureCache, content_key
 from sircplus_calibration.execution.tasks import FILES_PER_TASK, Workers
-from sircplus_calibration.options import ExtractionOptions
+from sircplus_calibration.option_groups import ExtractionOptions
 from sircplus_calibration.run_log import RunLog
 
 _NOT_FINITE = "The network's output for it is NaN or infinite."

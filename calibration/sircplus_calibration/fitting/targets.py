@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from sircplus.bundle.manifest import Manifest, Prices, Target
 from sircplus.errors import UsageError
 from sircplus_calibration.data.classes import Classes
-from sircplus_calibration.options import DEFAULT_RECALL, CostOptions, TargetOptions
+from sircplus_calibration.option_groups import DEFAULT_RECALL, CostOptions, TargetOptions
 from sircplus_calibration.run_log import logger
 
 _DEFAULT = Target(kind="recall", value=DEFAULT_RECALL)

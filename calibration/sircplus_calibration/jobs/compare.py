@@ -22,7 +22,8 @@ from sircplus_calibration.evaluation.summary import set_facts
 from sircplus_calibration.execution.extraction import extracting
 from sircplus_calibration.execution.tasks import Workers
 from sircplus_calibration.execution.workers import open_workers
-from sircplus_calibration.options import DEFAULT_ALPHA, CompareOptions
+from sircplus_calibration.option_groups import DEFAULT_ALPHA
+from sircplus_calibration.options import CompareOptions
 from sircplus_calibration.run_log import RunLog
 
 _PICTURES_OF_EACH_KIND = 24

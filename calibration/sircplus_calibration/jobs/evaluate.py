@@ -20,7 +20,8 @@ from sircplus_calibration.evaluation.summary import mistake_rows, summarize
 from sircplus_calibration.execution.extraction import extracting
 from sircplus_calibration.execution.workers import open_workers
 from sircplus_calibration.fitting.targets import choose_prices
-from sircplus_calibration.options import DEFAULT_ALPHA, EvaluateOptions
+from sircplus_calibration.option_groups import DEFAULT_ALPHA
+from sircplus_calibration.options import EvaluateOptions
 from sircplus_calibration.run_log import RunLog
 
 _PROBES_TO_MATCH = 3

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from sircplus.errors import UsageError, needs_extra
-from sircplus_calibration.options import InputOptions
+from sircplus_calibration.option_groups import InputOptions
 from sircplus_calibration.sources.input_options import resolve_preprocessing
 from sircplus_calibration.sources.processor_config import declared_by_processor
 from sircplus_calibration.sources.source import Declared

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from sircplus.errors import UsageError, describe
 from sircplus.images.preprocessing import Preprocessing
-from sircplus_calibration.options import InputOptions, Levels, Size
+from sircplus_calibration.option_groups import InputOptions, Levels, Size
 from sircplus_calibration.sources.source import Declared
 
 _IMAGENET_OPTIONS = "--mean 0.485,0.456,0.406 --std 0.229,0.224,0.225 --resize 256"

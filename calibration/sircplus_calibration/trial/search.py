@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sircplus.errors import UsageError
-from sircplus_calibration.options import InputOptions
+from sircplus_calibration.option_groups import InputOptions
 from sircplus_calibration.sources.input_options import Setup, resolve_setup
 from sircplus_calibration.sources.source import CUSTOMARY_CROP, Declared
 from sircplus_calibration.trial.sample import BLOCK, Sample

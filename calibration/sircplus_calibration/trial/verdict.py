@@ -9,7 +9,7 @@ import numpy as np
 from sircplus.arrays import Array
 from sircplus.bundle.stored_scores import UNLABELLED
 from sircplus.errors import UsageError
-from sircplus_calibration.options import InputOptions
+from sircplus_calibration.option_groups import InputOptions
 from sircplus_calibration.run_log import RunLog
 from sircplus_calibration.sources.input_options import Setup, resolve_setup, settled_by
 from sircplus_calibration.sources.source import Declared, ModelSource

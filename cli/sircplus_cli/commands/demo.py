@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from sircplus_calibration.options import default_cache
+from sircplus_calibration.option_groups import default_cache
 from sircplus_cli.options import option
 
 EXAMPLE = "sircplus demo"

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from sircplus_calibration.options import RunOptions
+from sircplus_calibration.option_groups import RunOptions
 from sircplus_cli.options import BundleArgument, offers
 
 EXAMPLE = "sircplus predict bundle photos/ --format csv > answers.csv"
