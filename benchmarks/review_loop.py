@@ -23,7 +23,10 @@ RECORDS, CLASSES, HOURS = 100_000, 1000, 30 * 24
 
 
 def sampling(folder, bundle, images):
-    """Two services take short turns, so that the machine's moods hit both alike."""
+    """Two services take short turns, so that the machine's moods hit both alike.
+
+    The margin is for the turns. Two processes also differ by a few percent by themselves.
+    """
     requests = [build_request("/v1/predict", path.read_bytes()) for path in walk_images(images)]
     random.Random(0).shuffle(requests)
 

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -40,7 +41,7 @@ def test_only_probes_and_metrics_are_open(guarded):
     assert {
         path
         for method, path in routes
-        if guarded.client.request(method, path.format(name="sircplus")).status_code != 401
+        if guarded.client.request(method, re.sub("{.*?}", "sircplus", path)).status_code != 401
     } == {
         "/healthz",
         "/readyz",
