@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import date
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
@@ -210,6 +211,9 @@ class ReviewOptions(_Strict):
 
     labels: Annotated[
         AnyPath | None, Help("A CSV of prediction_id and label, where (none) is no class.", "FILE")
+    ] = None
+    since: Annotated[
+        str | date | None, Help("Leave out earlier answers. UTC, as in 2026-03-31.", "DATE")
     ] = None
     review_accepted: Annotated[
         Share | None, _released("The share of accepted images that was kept.", "SHARE")

@@ -1,7 +1,6 @@
 """The arguments of each job: the groups that it shares, and its own. The commands offer these."""
 
 from dataclasses import dataclass, field
-from datetime import date
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
@@ -116,9 +115,6 @@ class AuditOptions(ReviewOptions):
     """The arguments of `audit`."""
 
     folder: AnyPath = field(kw_only=False)
-    since: Annotated[
-        str | date | None, Help("Leave out earlier answers. UTC, as in 2026-03-31.", "DATE")
-    ] = None
     max_error: Annotated[
         Annotated[float, Interval(gt=0, lt=1)] | None,
         Help("The promise to check. Default: each bundle's own.", "SHARE"),

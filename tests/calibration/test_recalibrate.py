@@ -179,6 +179,20 @@ def test_volunteered_labels_teach_outliers_and_nothing_else(bundle, digits, turn
     assert not new.scores(new.manifest.stages[0].variants["fp32"]).unknown
 
 
+def test_a_released_review_folder_with_a_csv(bundle, tmp_path):
+    folder, labels = RELEASED.parents[1] / "review-0.1", tmp_path / "labels.csv"
+    keys = sorted(path.stem for path in folder.glob("rejected/*.json"))
+    labels.write_text("prediction_id,label\n" + "".join(f"{key},(none)\n" for key in keys))
+    options = {"review": folder, "labels": labels, "out": tmp_path / "new"}
+    with pytest.raises(UsageError, match="--review-accepted"):
+        recalibrate(bundle, **options)
+    options |= {"review_accepted": 1, "review_rejected": 1}
+    with pytest.raises(UsageError, match="No image was stored since"):
+        recalibrate(bundle, **options, since="2100-01-01")
+    distinct = {hash_of(path) for path in folder.glob("rejected/*.png")}
+    assert recalibrate(bundle, **options).manifest.counts.outliers == len(distinct)
+
+
 def stream(shares, labelled, answers=40_000):
     """Each answer's rank in confidence is its `chance_right`. The lowest fifth is rejected."""
     random, images = np.random.default_rng(1), []

@@ -1,11 +1,13 @@
 """A review folder as the commands take it: with a CSV of labels, and with every weight known."""
 
 import re
+from dataclasses import replace
+from datetime import UTC, date, datetime
 from pathlib import Path
 
 from sircplus.errors import UsageError
 from sircplus.review.folder import Review, ReviewReader
-from sircplus.review.layout import ID_PATTERN, is_prediction_id
+from sircplus.review.layout import ID_PATTERN, is_prediction_id, timestamp
 from sircplus_calibration.data.classes import Classes
 from sircplus_calibration.data.text import (
     DELIMITERS,
@@ -15,6 +17,7 @@ from sircplus_calibration.data.text import (
     split_rows,
     unclosed_quote,
 )
+from sircplus_calibration.option_groups import ReviewOptions
 from sircplus_calibration.run_log import logger
 
 NONE_OF_THE_CLASSES = "(none)"
@@ -22,13 +25,7 @@ NONE_OF_THE_CLASSES = "(none)"
 _SWALLOWED_ROW = re.compile(r"\n.*" + ID_PATTERN.strip("^$"))
 
 
-def read_review(
-    folder: Path,
-    labels: Path | None = None,
-    *,
-    review_accepted: float | None = None,
-    review_rejected: float | None = None,
-) -> Review:
+def read_review(folder: Path, options: ReviewOptions) -> Review:
     """The folder's images, with the labels of the CSV laid over its own.
 
     The two shares are needed only for images whose records do not say how they were sampled.
@@ -42,8 +39,21 @@ def read_review(
             f"{folder} has no stored answers in accepted/ or rejected/. Give the folder that "
             "`sircplus serve --review-folder` wrote."
         )
-    review = review.with_shares(review_accepted, review_rejected)
-    return review.with_labels(_class_names(labels, review)) if labels else review
+    review = review.with_shares(options.review_accepted, options.review_rejected)
+    if options.labels:
+        review = review.with_labels(_class_names(options.labels, review))
+    return _since(review, options.since) if options.since else review
+
+
+def _since(review: Review, since: str | date) -> Review:
+    try:
+        moment = datetime.fromisoformat(str(since))
+    except ValueError:
+        raise UsageError("--since takes a time in UTC: 2026-03-31, or 2026-03-31T14:00.") from None
+    start = timestamp(moment if moment.tzinfo else moment.replace(tzinfo=UTC))
+    if not (images := [image for image in review.images if image.prediction_id >= start]):
+        raise UsageError(f"No image was stored since {since}.")
+    return replace(review, images=images, missed=[m for m in review.missed if m.until >= start])
 
 
 def _class_names(path: Path, review: Review) -> dict[str, str | None]:

@@ -1,12 +1,8 @@
 """The audit job, from a labelled review folder to the error in production."""
 
-from dataclasses import replace
-from datetime import UTC, date, datetime
-
 from sircplus.errors import UsageError
 from sircplus.review.estimates import is_wrong
 from sircplus.review.folder import Review
-from sircplus.review.layout import timestamp
 from sircplus_calibration.data.review_folder import read_review
 from sircplus_calibration.declaring import takes
 from sircplus_calibration.evaluation import production
@@ -27,14 +23,7 @@ def audit(options: AuditOptions) -> Audit:
     if options.labels and options.labels.resolve() in [file.resolve() for file in outputs]:
         raise UsageError(f"{options.labels} holds the labels. Write the results to another file.")
     check_outputs(outputs)
-    review = read_review(
-        options.folder,
-        options.labels,
-        review_accepted=options.review_accepted,
-        review_rejected=options.review_rejected,
-    )
-    if options.since:
-        review = _since(review, options.since)
+    review = read_review(options.folder, options)
     volunteered = [image for image in review.images if image.label and image.label.volunteered]
     found = Audit.of(
         review.images,
@@ -58,17 +47,6 @@ def audit(options: AuditOptions) -> Audit:
         page = fill("audit.html", audit=found, findings=findings(found), promise_text=promise_text)
         write_output(options.html, page)
     return found
-
-
-def _since(review: Review, since: str | date) -> Review:
-    try:
-        moment = datetime.fromisoformat(str(since))
-    except ValueError:
-        raise UsageError("--since takes a time in UTC: 2026-03-31, or 2026-03-31T14:00.") from None
-    start = timestamp(moment if moment.tzinfo else moment.replace(tzinfo=UTC))
-    if not (images := [image for image in review.images if image.prediction_id >= start]):
-        raise UsageError(f"No image was stored since {since}.")
-    return replace(review, images=images, missed=[m for m in review.missed if m.until >= start])
 
 
 def _warnings(review: Review) -> list[str]:

@@ -35,35 +35,29 @@ class Offered:
     traffic: Images | None
     outliers: list[Path]
     typical: Array
+    needs_labels: bool
 
 
 def read_offered(
     options: RecalibrateOptions, classes: Classes, target: Target, log: RunLog
 ) -> Offered:
     """List the images, with their labels as the bundle's outputs."""
-    if options.labels and not options.review:
-        raise UsageError("--labels is for the images of a review folder. Give --review too.")
+    if (options.labels or options.since) and not options.review:
+        raise UsageError("--labels and --since are for a review folder. Give --review too.")
     if not (options.val or options.outliers or options.review):
         raise UsageError(
             "Give something to learn from: --review, --outliers or --val. For a new target alone, "
             "use `sircplus retarget`."
         )
-    val = None
+    val, needs_labels = None, target.kind != "coverage"
     if options.val:
-        datasets = read_validation(
-            options.val, options.images, need_labels=target.kind != "coverage"
-        )
+        datasets = read_validation(options.val, options.images, need_labels=needs_labels)
         val = labelled_images(datasets, classes)
     typical = dict.fromkeys(read_outliers(options.outliers, options.images), True)
 
     known: list[tuple[Path, int]] = []
     if options.review:
-        review = read_review(
-            options.review,
-            options.labels,
-            review_accepted=options.review_accepted,
-            review_rejected=options.review_rejected,
-        )
+        review = read_review(options.review, options)
         images = [_usable(image, classes) for image in review.images]
         drawn = fair_sample(images, review.missed)
         for image in images:
@@ -74,7 +68,9 @@ def read_offered(
         _report(review, images, len(known), log)
     paths, labels = [path for path, _ in known], np.array([label for _, label in known])
     traffic = Images(paths, labels) if known else None
-    return Offered(val, traffic, list(typical), np.array(list(typical.values()), bool))
+    return Offered(
+        val, traffic, list(typical), np.array(list(typical.values()), bool), needs_labels
+    )
 
 
 def fair_sample(images: Sequence[StoredImage], missed: Sequence[Missed]) -> set[str]:

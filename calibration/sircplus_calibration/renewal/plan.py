@@ -71,13 +71,16 @@ def plan_rows(
 
     has_features = _has_features(manifest)
     staying = ~in_bank & has_features & (val is None)
-    if traffic and staying.any() and _outdates(traffic, source, staying, extraction):
-        staying[:] = False
+    if traffic and staying.any():
+        unusable = offered.needs_labels and not old.labelled
+        if _outdates(traffic, source, staying, extraction) or unusable:
+            staying[:] = False
     new = list(filter(None, (val, traffic)))
     if not (val or staying.any() or (traffic and len(traffic.paths) >= FEWEST_TO_RESERVE)):
         raise UsageError(
-            "This bundle cannot score its validation images again: it is of format 1, or had very "
-            "many or very few. Give --val too, once; the same images will do. Or review more."
+            "This bundle's validation images cannot be used again: it is of format 1, or they were "
+            "very many, very few or unlabelled. Give --val too, once; the same images will do. Or "
+            "label more accepted images."
         )
     if in_bank.any():
         log.note(f"{in_bank.sum():,} validation images are the bank, and count as training images.")
