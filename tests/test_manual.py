@@ -11,6 +11,7 @@ from scipy.stats import beta
 
 from sircplus.bundle.reading import read_manifest
 from tests.support.docs import ROOT, code_blocks, run_python, run_shell
+from tests.support.processes import Server
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 MY_NETS = """
@@ -45,6 +46,26 @@ def run_page(page, folder):
     for example in code_blocks(page, "sh"):
         run_shell(example, folder)
     return [run_python(example, folder) for example in code_blocks(page, "python")]
+
+
+def test_getting_started(project):
+    """With the digits in the place of the reader's model, and a port that is free."""
+    *before, serve, curl, audit = code_blocks("docs/getting-started.md", "sh")
+    theirs = "timm:resnet18 --checkpoint best.pt --second-opinion auto"
+    for example in before:
+        run_shell(example.replace(theirs, "model.onnx --mean 1 --std 1 --resize squash"), project)
+    assert read_manifest(project / "bundle").target.kind == "cost"
+
+    variable, _, _, bundle, option, folder = serve.split()
+    shutil.copy(project / "digit.png", project / "photo.jpg")
+    options = (option, project / folder, "--review-accepted", 1, "--review-rejected", 1)
+    with Server(project / bundle, *options, env=dict([variable.split("=")])) as server:
+        answer = json.loads(run_shell(curl.replace("http://127.0.0.1:8080", server.url), project))
+        assert server.client.get("/review").status_code == 200
+    assert answer["prediction"]["label"] == "0"
+    (project / "labels.csv").write_text(f"prediction_id,label\n{answer['prediction_id']},0\n")
+    run_shell(f"{audit.strip()} --labels labels.csv --json audit.json", project)
+    assert json.loads((project / "audit.json").read_text())["stored"] == 1
 
 
 def test_calibration(project):

@@ -1,6 +1,7 @@
 import copy
 
 import numpy as np
+import onnx.parser
 import pytest
 import torch
 from torch import nn
@@ -25,6 +26,17 @@ def test_an_overflow_is_found_though_the_samples_and_the_outputs_do_not_show_it(
     check_half_range(amplifier(10_000), dim)
     with pytest.raises(HalfOverflowError, match="reach 70,000"):
         check_half_range(amplifier(70_000), dim)
+
+
+def test_the_outputs_count_too():
+    graph = onnx.parser.parse_model("""
+        <ir_version: 9, opset_import: ["": 18]>
+        net (uint8[n, 4, 4, 1] pixels) => (float[n, 4, 4, 1] logits) <float gain = {1000.0}> {
+            values = Cast<to = 1>(pixels)
+            logits = Mul(values, gain)
+        }""")
+    with pytest.raises(HalfOverflowError, match="reach 255,000"):
+        check_half_range(graph.SerializeToString(), np.ones((1, 4, 4, 1), np.uint8))
 
 
 def test_a_model_that_overflows_gets_no_fp16_from_a_cpu(calibrate_digits, digit_net):

@@ -154,7 +154,7 @@ def test_the_default_workers_fit_the_cores_and_both_memories(monkeypatch):
         monkeypatch.setattr(backend, "available_memory", lambda: host_gigabytes << 30)
         return default_workers(device)
 
-    assert workers("cuda", 64, 512, 16, 16) == 8
+    assert workers("cuda", 64, 512, 80, 16) == 8
     assert workers("cuda:1", 64, 512, 80, 16) == 4
     assert workers("cuda", 64, 12, 80) == 4
     assert workers("cuda", 1, 2, 2) == 1

@@ -47,11 +47,11 @@ def _with_peak(model: onnx.ModelProto) -> bytes:
     """The graph with one more output: the largest magnitude of any value that it computes."""
     graph = model.graph
     computed = {name for node in graph.node for name in node.output}
-    floats = [
-        value.name
-        for value in graph.value_info
-        if value.type.tensor_type.elem_type == TensorProto.FLOAT and value.name in computed
-    ]
+    types = {v.name: v.type.tensor_type.elem_type for v in (*graph.value_info, *graph.output)}
+    # What shape inference does not know comes from a fused operator, and so is a float.
+    floats = sorted(
+        n for n in computed if n and types.get(n, TensorProto.FLOAT) == TensorProto.FLOAT
+    )
     for name in floats:
         graph.node.append(helper.make_node("Abs", [name], [f"{name}/size"]))
         graph.node.append(

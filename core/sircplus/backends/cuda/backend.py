@@ -66,7 +66,7 @@ class CudaBackend(Backend):
         except DeviceError:
             return 1
         busy = max(len(memories), available_cores() // _CORES_PER_WORKER)
-        on_gpus = sum(max(1, memory // _GPU_BYTES_PER_WORKER) for memory in memories)
+        on_gpus = len(memories) * max(1, min(memories, default=0) // _GPU_BYTES_PER_WORKER)
         return max(1, min(busy, on_gpus, available_memory() // _HOST_BYTES_PER_WORKER))
 
     @classmethod

@@ -65,10 +65,12 @@ class Stream:
     """A queue of work on one GPU. It owns what it allocates, until `close`. Not thread-safe."""
 
     def __init__(self, index: int) -> None:
+        self.index = index
         self._owned = ExitStack()
         self._context = _create("cuDevicePrimaryCtxRetain", index)
         self.enter()
-        self.handle = self._own("cuStreamCreate", "cuStreamDestroy_v2", _NON_BLOCKING_STREAM)
+        # Never destroyed: it is tiny, and a session that was given it may outlive `close`.
+        self.handle = _create("cuStreamCreate", _NON_BLOCKING_STREAM)
         self._done = self._own("cuEventCreate", "cuEventDestroy_v2", _SLEEPING_UNTIMED_EVENT)
 
     def enter(self) -> None:

@@ -36,19 +36,20 @@ class GpuSession:
     """For a graph with one input, whose input and outputs have a row for each image."""
 
     def __init__(self, graph: bytes, index: int, **options: object) -> None:
-        self._run: Callable[[Array, int], list[Array]]
         with setup_lock:
-            try:
-                self._run = _Recorded(graph, index, options).run
-            except _NotRecordableError as error:
-                logger.info("A graph runs layer by layer, since it cannot be recorded: %s", error)
-                self._run = _LayerByLayer(graph, index, options).run
+            stream = Stream(index)
+            runner = _recorded(graph, stream, options) or _LayerByLayer(graph, index, options)
+        self._runner = runner
+        # Freeing waits for the device, which the thread that drops the session may not afford.
+        closing = threading.Thread(target=_close, args=([runner], stream))
+        weakref.finalize(self, closing.start).atexit = False
 
     def run(self, rows: Array) -> list[Array]:
         parts = []
         for start in range(0, len(rows), BATCH_SIZES[-1]):
             part = rows[start : start + BATCH_SIZES[-1]]
-            parts.append(self._run(part, next(size for size in BATCH_SIZES if size >= len(part))))
+            size = next(size for size in BATCH_SIZES if size >= len(part))
+            parts.append(self._runner.run(part, size))
         return [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
 
 
@@ -74,13 +75,11 @@ class _Recorded:
     That spares the CPU a launch for each layer, and lets it sleep while the GPU works.
     """
 
-    def __init__(self, graph: bytes, index: int, options: dict[str, object]) -> None:
+    def __init__(self, graph: bytes, stream: Stream, options: dict[str, object]) -> None:
         self._turn = threading.Lock()
-        self._stream = stream = Stream(index)
-        held: list[Any] = []  # the recordings work in the session's memory
-        weakref.finalize(self, _close, held, stream).atexit = False
-        on_stream = provider(index, user_compute_stream=stream.handle.value, **options)
-        held.append(session := open_session(graph, on_stream))
+        self._stream = stream
+        on_stream = provider(stream.index, user_compute_stream=stream.handle.value, **options)
+        self._session = session = open_session(graph, on_stream)  # replays work in its memory
         self._buffers = {
             end.name: stream.buffer((BATCH_SIZES[-1], *end.shape[1:]), _TYPES[end.type])
             for end in (*session.get_inputs(), *session.get_outputs())
@@ -94,7 +93,7 @@ class _Recorded:
 
         expected = {size: as_usual(size) for size in reversed(BATCH_SIZES)}
         try:
-            self._replays = {size: self._record(session, index, size) for size in expected}
+            self._replays = {size: self._record(size) for size in expected}
         except Exception as error:  # ONNX Runtime's errors share no base class
             with suppress(Exception):  # CUDA reports a spoilt recording again, to the next run
                 as_usual(1)
@@ -113,17 +112,17 @@ class _Recorded:
             self._stream.wait()
             return [output.host[: len(rows)].copy() for output in self._outputs]
 
-    def _record(self, session: Any, index: int, size: int) -> Callable[[], None]:
-        binding, options = session.io_binding(), ort.RunOptions()
+    def _record(self, size: int) -> Callable[[], None]:
+        binding, options = self._session.io_binding(), ort.RunOptions()
         options.add_run_config_entry("disable_synchronize_execution_providers", "1")
         for name, buffer in self._buffers.items():
             bind = binding.bind_input if buffer is self._input else binding.bind_output
             rows = buffer.host[:size]
-            bind(name, "cuda", index, rows.dtype.type, rows.shape, buffer.address)
+            bind(name, "cuda", self._stream.index, rows.dtype.type, rows.shape, buffer.address)
 
         def enqueue() -> None:
             self._stream.upload(self._input, size)
-            session.run_with_iobinding(binding, options)
+            self._session.run_with_iobinding(binding, options)
             for output in self._outputs:
                 self._stream.download(output, size)
 
@@ -138,8 +137,18 @@ def _agree(found: Array, expected: Array) -> bool:
     return np.allclose(found, expected, rtol=0, atol=1e-3 * scale, equal_nan=True)
 
 
-def _close(held: list[Any], stream: Stream) -> None:
-    """The session goes first, since it uses the stream to the last."""
+def _recorded(graph: bytes, stream: Stream, options: dict[str, object]) -> _Recorded | None:
+    try:
+        return _Recorded(graph, stream, options)
+    except _NotRecordableError as error:
+        logger.info("A graph runs layer by layer, since it cannot be recorded: %s", str(error))
+        return None
+    except BaseException:
+        stream.close()
+        raise
+
+
+def _close(runners: list[object], stream: Stream) -> None:
     with setup_lock:
-        held.clear()
+        runners.clear()
         stream.close()
