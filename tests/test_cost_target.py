@@ -88,10 +88,12 @@ def test_each_line_of_the_summary_gives_its_figures(priced, tmp_path):
         assert (manifest.id == read_manifest(priced).id) == own
 
 
-def test_retarget_can_add_a_withheld_class_and_says_when_it_frees_one(priced, tmp_path, caplog):
-    moved = retarget(priced, out=tmp_path / "new", always_review=["5"]).manifest.target
-    assert (moved.prices, moved.always_review) == (read_manifest(priced).target.prices, (5,))
-    assert "No longer always reviewed: 3." in caplog.text
+def test_a_withheld_class_stays_so_until_it_is_released(priced, tmp_path):
+    out = tmp_path / "new"
+    moved = retarget(priced, out=out, always_review=["5"]).manifest.target
+    assert (moved.prices, moved.always_review) == (read_manifest(priced).target.prices, (3, 5))
+    assert retarget(out, out=out, recall=0.9).manifest.target.always_review == (3, 5)
+    assert retarget(out, out=out, release="3").manifest.target.always_review == (5,)
 
 
 def test_predict_gives_the_chance_and_the_sentence(priced, digits):

@@ -143,6 +143,10 @@ class TargetOptions(CostOptions):
         list[str] | str | None,
         Help("Reject every answer that names this class. May be repeated.", "CLASS", _BY_CLASS),
     ] = None
+    release: Annotated[
+        list[str] | str | None,
+        Help("Take this class off a bundle's --always-review list.", "CLASS", _BY_CLASS),
+    ] = None
     one_threshold: Annotated[
         bool,
         Help("With costs or --max-error, treat all classes as equally reliable.", panel=_BY_CLASS),

@@ -79,6 +79,7 @@ def assemble(
         second_opinion=exact.opinion.record if exact.opinion else None,
         operating_points=points,
         precisions_tried=precisions_tried,
+        independent_images=study.options.independent_images,
         counts=exact.counts.model_copy(update={"unreadable": len(log.unreadable)}),
         provenance=provenance,
     )

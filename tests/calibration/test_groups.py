@@ -110,7 +110,7 @@ def test_images_said_to_be_independent_count_unless_exact_copies(
     bundle = calibrate_digits(val=val, train=train, independent_images=True, recipe="paper")
     assert read_manifest(bundle).counts.validation == 120
     newer = film(paths, 2, tmp_path / "newer", seed=2)
-    renewed = recalibrate(bundle, val=newer, out=tmp_path / "new", independent_images=True)
+    renewed = recalibrate(bundle, val=newer, out=tmp_path / "new")  # the bundle remembers
     assert renewed.manifest.counts.validation == 80
 
 

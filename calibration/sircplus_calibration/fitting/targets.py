@@ -8,7 +8,6 @@ from sircplus.bundle.manifest import Manifest, Prices, Target
 from sircplus.errors import UsageError
 from sircplus_calibration.data.classes import Classes
 from sircplus_calibration.option_groups import DEFAULT_RECALL, CostOptions, TargetOptions
-from sircplus_calibration.run_log import logger
 
 _DEFAULT = Target(kind="recall", value=DEFAULT_RECALL)
 _MOST_REVIEWS = 10**8
@@ -30,9 +29,11 @@ def choose_target(
         raise UsageError("Give only one of --recall, --coverage, --max-error and the costs.")
     if options.unknown_share is not None and not prices:
         raise UsageError("--unknown-share goes with --cost-wrong and --cost-review. Give those.")
-    names = options.always_review or []
-    names = [names] if isinstance(names, str) else names
-    withheld = {_index(name, "--always-review", classes) for name in names if classes}
+    withheld = {
+        *default.always_review,
+        *_indices(options.always_review, "--always-review", classes),
+    }
+    withheld -= _indices(options.release, "--release", classes)
     if classes and len(withheld) == len(classes.names):
         raise UsageError("--always-review names every class, so nothing would be answered.")
 
@@ -58,13 +59,8 @@ def changed_target(options: TargetOptions, old: Manifest) -> Target | None:
     """For an existing bundle; None if no option asks for a change."""
     target = choose_target(options, Classes.of_bundle(old), default=old.target)
     values = (options.recall, options.coverage, options.max_error, options.cost_wrong)
-    if not any((*values, options.always_review, options.one_threshold)):
-        return None
-    if freed := [old.classes[i] for i in old.target.always_review if i not in target.always_review]:
-        logger.warning(
-            "No longer always reviewed: %s. Repeat --always-review to keep that.", ", ".join(freed)
-        )
-    return target
+    asked = any((*values, options.always_review, options.release, options.one_threshold))
+    return target if asked else None
 
 
 def choose_prices(options: CostOptions, classes: Classes | None) -> Prices | None:
@@ -92,6 +88,11 @@ def choose_prices(options: CostOptions, classes: Classes | None) -> Prices | Non
         saying=_class_costs(options.cost_saying, "--cost-saying", classes),
         missing=_class_costs(options.cost_missing, "--cost-missing", classes),
     )
+
+
+def _indices(names: list[str] | str | None, option: str, classes: Classes | None) -> set[int]:
+    listed = [names] if isinstance(names, str) else names or []
+    return {_index(name, option, classes) for name in listed if classes}
 
 
 def _check_share(name: str, value: float) -> None:

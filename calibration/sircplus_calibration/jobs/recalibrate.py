@@ -35,13 +35,14 @@ def recalibrate(options: RecalibrateOptions) -> Bundle:
     source, log = Bundle.open(options.bundle), RunLog(progress=options.progress)
     old = source.manifest
     target = changed_target(options, old) or old.target
+    independent = options.independent_images or old.independent_images
     check_destination(options.out)
     offered = read_offered(options, Classes.of_bundle(old), target, log)
 
     with open_workers(options.device, options.ray_address) as workers:
         _check_arithmetic(source, workers.backend)
         with extracting(old.preprocessing, workers, log, options) as extraction:
-            plan = plan_rows(source, offered, extraction, exact_only=options.independent_images)
+            plan = plan_rows(source, offered, extraction, exact_only=independent)
             stages, files = refit_stages(source, plan, extraction)
     files[ROWS_FILE] = safetensors.numpy.save(vars(plan.rows))
 
@@ -58,6 +59,7 @@ def recalibrate(options: RecalibrateOptions) -> Bundle:
         "unreadable": len(log.unreadable),
     }
     changes = {"target": target, "stages": stages, "operating_points": points, **options.naming}
+    changes["independent_images"] = independent
     changes["counts"] = old.counts.model_copy(update=counts)
     messages = {"notes": tuple(log.notes), "warnings": (*log.warnings, *_inherited(old))}
     publish(derived(source, changes, files, **messages), options.out)

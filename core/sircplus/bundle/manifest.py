@@ -214,6 +214,7 @@ class Manifest(_Record):
     operating_points: dict[Precision, OperatingPoint]
     alternatives: tuple[Alternative, ...] = ()
     precisions_tried: int = Field(1, ge=1)
+    independent_images: bool = False
     counts: Counts
     files: dict[FileName, str] = {}
     provenance: Provenance
