@@ -226,6 +226,11 @@ class ReviewOptions(_Strict):
         Share | None, _released("The share of rejected images that was kept.", "SHARE")
     ] = None
 
+    @property
+    def reading(self) -> dict[str, Any]:
+        """As keywords for `read_review`."""
+        return {name: getattr(self, name) for name in ReviewOptions.__annotations__}
+
 
 @dataclass(frozen=True, kw_only=True)
 class JudgingOptions(ExtractionOptions):

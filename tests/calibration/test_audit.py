@@ -9,7 +9,6 @@ from sircplus.errors import UsageError
 from sircplus.review.folder import Label
 from sircplus_calibration import audit
 from sircplus_calibration.data.review_folder import read_review
-from sircplus_calibration.option_groups import ReviewOptions
 from tests.support.processes import sircplus
 from tests.support.reviews import RELEASED, id_at, write_label, write_note, write_record
 
@@ -29,9 +28,7 @@ def folder(tmp_path):
 def labels_of(folder, text=None, encoding="utf-8"):
     if text is not None:
         (folder.parent / "labels.csv").write_bytes(text.encode(encoding))
-    review = read_review(
-        folder, ReviewOptions(labels=None if text is None else folder.parent / "labels.csv")
-    )
+    review = read_review(folder, None if text is None else folder.parent / "labels.csv")
     return [image.label for image in review.images]
 
 
@@ -127,7 +124,7 @@ def test_damaged_and_moved_files(folder):
     (folder / f"accepted/{SECOND}.png").unlink()
     (folder / "accepted/dog").mkdir()
     moved = (folder / f"accepted/{THIRD}.png").rename(folder / f"accepted/dog/{THIRD}.png")
-    assert [image.path for image in read_review(folder, ReviewOptions()).images] == [None, moved]
+    assert [image.path for image in read_review(folder).images] == [None, moved]
     assert FIRST in audit(folder).warnings[0]
     with pytest.raises(UsageError, match="no stored answers"):
         audit(folder / "accepted")
@@ -137,7 +134,7 @@ def test_a_released_folder_asks_for_its_shares(tmp_path):
     with pytest.raises(UsageError, match=r"--review-accepted 0\.02 --review-rejected 0\.25"):
         audit(RELEASED)
     shares = {"review_accepted": 0.5, "review_rejected": 1}
-    images = read_review(RELEASED, ReviewOptions(**shares)).images
+    images = read_review(RELEASED, **shares).images
     assert sorted(image.path for image in images) == sorted(RELEASED.glob("*/*.png"))
     names = {i.prediction_id: i.answer().prediction.label for i in images}
     names |= {path.stem: "(none)" for path in RELEASED.glob("rejected/*.png")}

@@ -17,7 +17,6 @@ from sircplus_calibration.data.text import (
     split_rows,
     unclosed_quote,
 )
-from sircplus_calibration.option_groups import ReviewOptions
 from sircplus_calibration.run_log import logger
 
 NONE_OF_THE_CLASSES = "(none)"
@@ -25,7 +24,14 @@ NONE_OF_THE_CLASSES = "(none)"
 _SWALLOWED_ROW = re.compile(r"\n.*" + ID_PATTERN.strip("^$"))
 
 
-def read_review(folder: Path, options: ReviewOptions) -> Review:
+def read_review(
+    folder: Path,
+    labels: Path | None = None,
+    *,
+    since: str | date | None = None,
+    review_accepted: float | None = None,
+    review_rejected: float | None = None,
+) -> Review:
     """The folder's images, with the labels of the CSV laid over its own.
 
     The two shares are needed only for images whose records do not say how they were sampled.
@@ -39,10 +45,10 @@ def read_review(folder: Path, options: ReviewOptions) -> Review:
             f"{folder} has no stored answers in accepted/ or rejected/. Give the folder that "
             "`sircplus serve --review-folder` wrote."
         )
-    review = review.with_shares(options.review_accepted, options.review_rejected)
-    if options.labels:
-        review = review.with_labels(_class_names(options.labels, review))
-    return _since(review, options.since) if options.since else review
+    review = review.with_shares(review_accepted, review_rejected)
+    if labels:
+        review = review.with_labels(_class_names(labels, review))
+    return _since(review, since) if since else review
 
 
 def _since(review: Review, since: str | date) -> Review:

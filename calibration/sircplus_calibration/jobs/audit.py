@@ -23,7 +23,7 @@ def audit(options: AuditOptions) -> Audit:
     if options.labels and options.labels.resolve() in [file.resolve() for file in outputs]:
         raise UsageError(f"{options.labels} holds the labels. Write the results to another file.")
     check_outputs(outputs)
-    review = read_review(options.folder, options)
+    review = read_review(options.folder, **options.reading)
     volunteered = [image for image in review.images if image.label and image.label.volunteered]
     found = Audit.of(
         review.images,

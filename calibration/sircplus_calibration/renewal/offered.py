@@ -57,7 +57,7 @@ def read_offered(
 
     known: list[tuple[Path, int]] = []
     if options.review:
-        review = read_review(options.review, options)
+        review = read_review(options.review, **options.reading)
         images = [_usable(image, classes) for image in review.images]
         drawn = fair_sample(images, review.missed)
         for image in images:
