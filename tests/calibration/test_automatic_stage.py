@@ -134,7 +134,7 @@ def test_each_kind_of_unknown_image_can_hold_the_exit_back(kind):
         main = StoredScores(columns(0), columns(-9), {}, columns(-9))
         means = {name: 0 if name == fooled else -9 for name in ("synthetic", "real")}
         ranks = random.uniform(0.8, 1, 1000) if fooled == "held out" else np.full(1000, 0.001)
-        validation = columns(0) | {HELD_OUT_RANK: ranks}
+        validation = columns(0) | {HELD_OUT_RANK: np.c_[ranks, np.full(1000, 0.001)]}
         fast = StoredScores(validation, columns(means["synthetic"]), {}, columns(means["real"]))
         lowest = choose_exit(fast, main, rows, Target(kind="recall", value=0.95))
         return (validation["confidence"] >= (np.inf if lowest is None else lowest)).mean()

@@ -11,7 +11,7 @@ from sircplus.bundle.stored_scores import UNLABELLED
 from sircplus_calibration.execution.extraction import Extraction, Features
 from sircplus_calibration.fitting.opinion_head import OUTLIER, Embedded, OpinionHead
 from sircplus_calibration.fitting.opinion_plan import evenly_by_class
-from sircplus_calibration.fitting.study import Graph, Study
+from sircplus_calibration.fitting.study import Graph, Study, validate
 from sircplus_calibration.fitting.variant import FittedVariant
 from sircplus_calibration.graph.kernel_head import with_kernel_head
 from sircplus_calibration.graph.precision import milliseconds_per_image
@@ -46,8 +46,7 @@ def add_head(
     head = OpinionHead.fit(bank, labels, study.inputs.main.class_count)
     votes = {name: head.votes(Embedded.of(rows)) for name, rows in sets.items()}
 
-    split = study.split
-    truth = np.where(split.labels == UNLABELLED, main.scores.validation["predicted"], split.labels)
+    split, truth = study.split, _truth(study, main)
     scale = _scale(votes["validation"][~split.reserved], truth[~split.reserved])
     rows, width, coefficients = (head.tensors[name] for name in ("rows", "width", "coefficients"))
     content = with_kernel_head(graph.content, rows, width, scale * coefficients)
@@ -60,10 +59,23 @@ def add_head(
     )
 
 
+def main_held_out_ranks(study: Study, main: FittedVariant, extraction: Extraction) -> Array:
+    """How the main model would treat unknown classes, judged by such heads on its own features.
+
+    It was trained on those classes, so this flatters it, and errs towards fewer early answers.
+    """
+    validation = validate(study, main.graph, extraction)
+    assert validation is not None
+    head = OpinionHead.fit(
+        *_bank(study, main.graph, main, extraction), study.inputs.main.class_count
+    )
+    return held_out_ranks(head, Embedded.of(validation), _truth(study, main), ~study.split.reserved)
+
+
 def held_out_ranks(head: OpinionHead, images: Embedded, labels: Array, usable: Array) -> Array:
     """Each image's top vote under a head without its class, as a rank among that head's own.
 
-    The encoder is frozen, so to such a head the image is of a real unknown class.
+    To such a head on a frozen encoder, the image is of a real unknown class.
     """
     count = min(_FOLDS, int(head.covered.sum()))
     ranks, folds = np.full(len(labels), np.nan), np.cumsum(head.covered) % max(1, count)
@@ -73,6 +85,11 @@ def held_out_ranks(head: OpinionHead, images: Embedded, labels: Array, usable: A
         known = np.sort(votes[~strangers & usable])
         ranks[strangers] = (np.searchsorted(known, votes[strangers]) + 0.5) / (len(known) + 1)
     return ranks
+
+
+def _truth(study: Study, main: FittedVariant) -> Array:
+    labels = study.split.labels
+    return np.where(labels == UNLABELLED, main.scores.validation["predicted"], labels)
 
 
 def _bank(

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import safetensors.numpy
 
+from sircplus.arrays import Array
 from sircplus.backends.base import Precision
 from sircplus.bundle.manifest import Variant
 from sircplus.bundle.stored_scores import StoredScores
@@ -13,7 +14,7 @@ from sircplus.scores.recipe import Recipe, ScoreTable
 from sircplus.statistics import Statistics
 from sircplus_calibration.execution.extraction import Extraction, Features
 from sircplus_calibration.fitting.agreement import Leaders
-from sircplus_calibration.fitting.automatic_head import add_head
+from sircplus_calibration.fitting.automatic_head import add_head, main_held_out_ranks
 from sircplus_calibration.fitting.automatic_plan import Candidates
 from sircplus_calibration.fitting.cascade import with_held_out_ranks
 from sircplus_calibration.fitting.faster_variant import faster_graph
@@ -43,11 +44,12 @@ def automatic_cascades(
     (exact,), *_ = lineups.values()
     *_, (main,) = lineups.values()
     best, best_time = None, _WORTH_KEEPING * main.graph.milliseconds
+    main_ranks = main_held_out_ranks(study, main, extraction) if candidates.need_heads else None
     for network in candidates.networks:
         # The next is about twice as slow, so it cannot win once the main model is so little used.
         if best and best_time < 2 * best[1].graph.milliseconds:
             break
-        stages = _stages(study, network, main, candidates.need_heads, extraction)
+        stages = _stages(study, network, main, main_ranks, extraction)
         for stage in stages:
             if (time := cascade_milliseconds(study, stage, main)) < best_time:
                 best, best_time = (stages[0], stage), time
@@ -65,20 +67,27 @@ def automatic_cascades(
 
 
 def _stages(
-    study: Study, network: Network, main: FittedVariant, needs_head: bool, extraction: Extraction
+    study: Study,
+    network: Network,
+    main: FittedVariant,
+    main_ranks: Array | None,
+    extraction: Extraction,
 ) -> list[FittedVariant]:
-    """In fp32, and then in the main model's precision, as far as each can be made."""
-    stages = []
+    """In fp32, and then in the main model's precision, as far as each can be made.
+
+    `main_ranks` are given for an encoder, which needs a head.
+    """
+    stages, needs_head = [], main_ranks is not None
     try:
         graph = exact_graph(network, "fast", study.probes, extraction.backend)
         sets = _outputs(study, graph, main, extraction)
-        stages.append(_stage(study, graph, sets, main, needs_head, extraction))
+        stages.append(_stage(study, graph, sets, main, main_ranks, extraction))
         if main.precision != "fp32":
             # A head is fitted anew on the changed features, so their drift does not matter.
             limit, answers = np.inf if needs_head else MAX_DRIFT, Leaders.of(sets["validation"])
             graph = faster_graph(study, graph, answers, main.precision, extraction, limit)
             sets = _outputs(study, graph, main, extraction)
-            stages.append(_stage(study, graph, sets, main, needs_head, extraction))
+            stages.append(_stage(study, graph, sets, main, main_ranks, extraction))
     except DroppedError:
         pass
     return stages
@@ -109,17 +118,18 @@ def _stage(
     graph: Graph,
     sets: dict[str, Features],
     main: FittedVariant,
-    needs_head: bool,
+    main_ranks: Array | None,
     extraction: Extraction,
 ) -> FittedVariant:
     ranks = None
-    if needs_head:
+    if main_ranks is not None:
         headed = add_head(study, graph, sets, main, extraction)
-        graph, sets, ranks = headed.graph, headed.sets, headed.held_out_ranks
+        graph, sets = headed.graph, headed.sets
+        ranks = np.column_stack([headed.held_out_ranks, main_ranks])
     sets = sets | {"probes": extraction.run(graph.content, study.probes)}
     scorer = Scorer(Statistics(lambda group: {}), Parameters(), extraction.backend)
     tables = {n: scorer.table(rows.outputs, [_PRIMARY, _SECONDARY]) for n, rows in sets.items()}
-    recipe = _recipe(tables["validation"].rows(~study.split.reserved), needs_head)
+    recipe = _recipe(tables["validation"].rows(~study.split.reserved), needs_head=ranks is not None)
     parts = {name: stored_columns(recipe, table) for name, table in tables.items()}
     scores = StoredScores(**parts if ranks is None else with_held_out_ranks(parts, ranks))
     stem = f"fast-{graph.precision}"

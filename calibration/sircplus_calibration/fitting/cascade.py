@@ -2,7 +2,6 @@
 
 import numpy as np
 from scipy.optimize import isotonic_regression
-from scipy.special import ndtr, ndtri
 
 from sircplus.arrays import Array, Tensors
 from sircplus.bundle.manifest import Target
@@ -11,22 +10,19 @@ from sircplus.decision import Rule, before_threshold
 from sircplus.scores.recipe import ScoreTable
 
 # A fast stage's validation column: the share of the other images that were less confident than this
-# one, under a head that had never seen its class. NaN where there was no such head.
+# one, under a head that had never seen its class; on that stage's features, and on the main
+# model's. NaN where there was no such head.
 HELD_OUT_RANK = "held_out_rank"
 
 _EXIT_SHARES = np.arange(5, 91) / 100
 # What the cascade may lose against the main model alone, as shares of the images.
 _ID_ALLOWANCE = 0.005
 _OUTLIER_ALLOWANCE = 0.02
-# The main model knows the held-out classes, so it is taken to treat them as fine-tuned models treat
-# real unknown ones: two thirds pass at 95% recall, and its confidence follows the fast model's.
-_MAIN_SEPARATION = ndtri(0.95) - ndtri(2 / 3)
-_CORRELATION = 0.5
 
 
 def with_held_out_ranks(parts: dict[str, Tensors], ranks: Array) -> dict[str, Tensors]:
     """A stage's columns for each set. All sets have the same, so the others get blanks."""
-    blanks = {name: np.full(len(part["predicted"]), np.nan) for name, part in parts.items()}
+    blanks = {name: np.full((len(part["predicted"]), 2), np.nan) for name, part in parts.items()}
     columns = blanks | {"validation": ranks}
     return {name: part | {HELD_OUT_RANK: columns[name]} for name, part in parts.items()}
 
@@ -78,15 +74,12 @@ def choose_exit(
 def _held_out_accepted(stages: list[ScoreTable], labels: Array, rule: Rule) -> float:
     """The share of held-out classes' images that the cascade can be expected to accept."""
     fast, main = stages
-    ranks = fast.get(HELD_OUT_RANK, np.empty(0))
-    ranks, right = ranks[~np.isnan(ranks)], main["predicted"] == labels
+    ranks = fast.get(HELD_OUT_RANK, np.empty((0, 2)))
+    ranks, right = ranks[~np.isnan(ranks).any(axis=1)], main["predicted"] == labels
     if not len(ranks) or not right.any():
         return 0.0
-    early = ranks > 1 - rule.exits_early(fast).mean()
-    normal = ndtri(ranks) - ndtri(ranks).mean()
-    expected = _CORRELATION * normal / max(normal.std(), 1e-9) - _MAIN_SEPARATION
-    bar = ndtri(((main["confidence"][right] < rule.threshold).sum() + 0.5) / (right.sum() + 1))
-    return float(np.where(early, 1, ndtr((expected - bar) / np.sqrt(1 - _CORRELATION**2))).mean())
+    bars = 1 - rule.exits_early(fast).mean(), (main["confidence"][right] < rule.threshold).mean()
+    return float((ranks > bars).any(axis=1).mean())
 
 
 def _planned_threshold(confidence: Array, right: Array, target: Target) -> float:

@@ -106,7 +106,7 @@ class _Refitter:
         columns.setdefault("outliers", columns.get("unknown") or _no_rows(columns["probes"]))
         if HELD_OUT_RANK in stored.validation:  # it describes the head, which stays as it is
             ranks = stored.validation[HELD_OUT_RANK][~source.rows().reserved]
-            columns = with_held_out_ranks(columns, np.resize(ranks, len(unreserved)))
+            columns = with_held_out_ranks(columns, np.resize(ranks, (len(unreserved), 2)))
         changes = {"recipe": recipe, "statistics": statistics, "features": features}
         variant = old.model_copy(update=changes | {"unfamiliar_penalty": None})
         return _Refitted(variant, StoredScores(**columns), files)
