@@ -22,6 +22,8 @@ def main() -> None:
         fine_tune(task / "train", checkpoint)
     shared = [f"--model=timm:{ARCHITECTURE}", f"--checkpoint={checkpoint}"]
     shared += [f"--train={task / 'train'}", f"--val={task / 'val'}", f"--device={given.device}"]
+    shared += ["--input-size=224", "--resize=256", "--no-bgr"]
+    shared += ["--mean=0.485,0.456,0.406", "--std=0.229,0.224,0.225"]
     field = []
     for name, options in {"alone": [], "second-opinion": ["--second-opinion=auto"]}.items():
         bundle = given.work / f"steel-resnet50-{name}-{given.device}"
