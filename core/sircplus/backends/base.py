@@ -81,12 +81,10 @@ class Demand(NamedTuple):
 
 
 class Turn(NamedTuple):
-    """What that lane does."""
+    """How many images that lane takes, and whether the other lanes wait until it is done."""
 
-    images: int  # it takes at most so many
-    exclusive: bool = False  # the other lanes wait until it is done
-    enough: int = 1  # it first waits for so many,
-    patience: float = 0  # but for no more seconds than these
+    images: int
+    exclusive: bool = False
 
 
 @dataclass(frozen=True)

@@ -94,7 +94,6 @@ class Batcher:
             if self._closed:
                 return False
             turn = self._backend.turn(self._demand())
-            self._changed.wait_for(lambda: len(self._waiting) >= turn.enough, turn.patience)
             if not (batch := self._take(turn.images)):
                 return True
             self._exclusive = turn.exclusive

@@ -13,7 +13,7 @@ from typing import Self
 import numpy as np
 
 from sircplus.arrays import Array
-from sircplus.backends.base import Algebra, Backend, Demand, Engine, Turn, without_batch_effects
+from sircplus.backends.base import Algebra, Backend, Engine, without_batch_effects
 from sircplus.backends.cuda.driver import device_memories
 from sircplus.backends.cuda.session import BATCH_SIZES, GpuSession, provider
 from sircplus.backends.onnx_runtime import FATAL_ONLY, open_session, ort
@@ -21,9 +21,7 @@ from sircplus.errors import DeviceError
 from sircplus.process import available_cores, available_memory
 from sircplus.statistics import Statistics
 
-_CORES_PER_WORKER = 1
-_LANES = 1
-_PATIENCE = 0.03
+_CORES_PER_WORKER = 2
 # A worker with ResNet-50 takes 1.2 GB of each. The rest is for larger models, reloads and uploads.
 _GPU_BYTES_PER_WORKER = 4 << 30
 _HOST_BYTES_PER_WORKER = 3 << 30
@@ -91,13 +89,7 @@ class CudaBackend(Backend):
 
     @property
     def lanes(self) -> int:
-        return _LANES
-
-    def turn(self, demand: Demand) -> Turn:
-        """A batch costs the CPU about as much as an image does, so it waits for half of the
-        images that are being decoded. The other half keeps the decoders busy meanwhile."""
-        enough = min(self.batch_size // 2, demand.admitted // 2)
-        return Turn(self.batch_size, enough=enough, patience=_PATIENCE)
+        return 2  # while one scores and answers, the other keeps the device busy
 
 
 class _CudaEngine(Engine):
