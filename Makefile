@@ -9,7 +9,7 @@ demo: .venv/.installed
 	$(BIN)/sircplus demo
 
 test: .venv/.installed-dev
-	$(BIN)/pytest $(PYTEST_ARGS)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(PYTEST_ARGS)
 
 install-gpu: .venv/.installed-dev
 	$(BIN)/pip install --editable '.[cuda]'

@@ -127,7 +127,7 @@ def test_retarget(bundle, tmp_path):
         ("inspect BUNDLE/manifest.json", "Did you mean"),
         ("predict BUNDLE nowhere", "nowhere does not exist"),
         ("predict BUNDLE .", "no images"),
-        ("retarget BUNDLE --out b", "--recall, --coverage or --max-error"),
+        ("retarget BUNDLE --out b", "--recall, --coverage, --max-error, or --cost-wrong"),
         ("calibrate --model timm:resnet18 --val nowhere --out b", "nowhere does not exist"),
         ("calibrate --model m.onnx --val . --out b --mean red", "--mean"),
         ("calibrate --model m.onnx --val . --out b --mean 0.4 0.5 0.6", "Join a list"),

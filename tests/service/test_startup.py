@@ -10,13 +10,14 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
+from sircplus.backends.cuda.backend import CudaBackend
 from sircplus_cli.commands.serve import parameters
 from sircplus_cli.main import app
 from sircplus_service import server as service_server
 from sircplus_service.settings import Settings
 from tests.support.processes import Server, sircplus, wait_until
 
-NO_CUDA = pytest.mark.skipif("config.getoption('--gpu')", reason="CUDA works here")
+NO_CUDA = pytest.mark.skipif(CudaBackend.count(), reason="this machine has a GPU")
 
 # For each option, a value that is not its default.
 VALUES = {
@@ -27,6 +28,9 @@ VALUES = {
     "workers": "3",
     "threads": "5",
     "api_keys": "one,two",
+    "review_keys": "three",
+    "root_path": "/prefix",
+    "cors_origins": "https://app.example",
     "log_level": "error",
     "samples": ".",
     "reload_interval": "0",
@@ -72,7 +76,9 @@ def test_every_option_is_tried_here():
 
 
 @pytest.mark.parametrize(("name", "value"), VALUES.items())
-def test_each_option_is_also_a_variable(settings_from, name, value):
+def test_each_option_is_also_a_variable(settings_from, monkeypatch, name, value):
+    if name == "review_keys":
+        monkeypatch.setenv("SIRCPLUS_REVIEW_FOLDER", "review")
     by_option = settings_from("bundle", f"--{name.replace('_', '-')}", value)
     assert getattr(by_option, name) != getattr(settings_from("bundle"), name)
     variables = {"SIRCPLUS_BUNDLE": "bundle", f"SIRCPLUS_{name.upper()}": value}

@@ -4,10 +4,10 @@ from sircplus.errors import UsageError
 from sircplus.review.estimates import is_wrong
 from sircplus.review.folder import Review
 from sircplus_calibration.data.review_folder import read_review
-from sircplus_calibration.declaring import takes
 from sircplus_calibration.evaluation import production
 from sircplus_calibration.evaluation.outputs import check_outputs, write_output
 from sircplus_calibration.evaluation.production import Audit
+from sircplus_calibration.jobs.arguments import takes
 from sircplus_calibration.options import AuditOptions
 
 

@@ -5,7 +5,6 @@ from dataclasses import replace
 from sircplus.bundle.manifest import Target
 from sircplus.bundle.reading import Bundle
 from sircplus.errors import UsageError
-from sircplus_calibration.declaring import takes
 from sircplus_calibration.execution.extraction import Extraction, extracting
 from sircplus_calibration.execution.workers import open_workers
 from sircplus_calibration.fitting.automatic_plan import load_candidates
@@ -22,6 +21,7 @@ from sircplus_calibration.fitting.targets import choose_target
 from sircplus_calibration.fitting.thresholds import UnreachableTargetError
 from sircplus_calibration.fitting.variant import FittedVariant, fit_variant, informed
 from sircplus_calibration.inputs import Inputs, load_inputs
+from sircplus_calibration.jobs.arguments import takes
 from sircplus_calibration.options import CalibrateOptions
 from sircplus_calibration.packaging import assemble
 from sircplus_calibration.publishing import check_destination, publish

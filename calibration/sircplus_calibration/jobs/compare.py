@@ -11,7 +11,6 @@ from sircplus.bundle.reading import Bundle
 from sircplus.classifier import SelectiveClassifier
 from sircplus.decision import Decisions
 from sircplus.scores.recipe import ScoreTable
-from sircplus_calibration.declaring import takes
 from sircplus_calibration.evaluation import differences
 from sircplus_calibration.evaluation.differences import Answer, BundleComparison, Flip, Kind, Side
 from sircplus_calibration.evaluation.image_sets import ImageSet, as_text, read_id_set, read_ood_sets
@@ -22,6 +21,7 @@ from sircplus_calibration.evaluation.summary import set_facts
 from sircplus_calibration.execution.extraction import extracting
 from sircplus_calibration.execution.tasks import Workers
 from sircplus_calibration.execution.workers import open_workers
+from sircplus_calibration.jobs.arguments import takes
 from sircplus_calibration.option_groups import DEFAULT_ALPHA
 from sircplus_calibration.options import CompareOptions
 from sircplus_calibration.run_log import RunLog

@@ -10,7 +10,6 @@ from sircplus.bundle.reading import Bundle
 from sircplus.classifier import SelectiveClassifier
 from sircplus.errors import UsageError, needs_extra
 from sircplus_calibration.data.classes import Classes
-from sircplus_calibration.declaring import takes
 from sircplus_calibration.evaluation.image_sets import read_id_set, read_ood_sets
 from sircplus_calibration.evaluation.measuring import Measurer
 from sircplus_calibration.evaluation.metrics import Costs
@@ -20,6 +19,7 @@ from sircplus_calibration.evaluation.summary import mistake_rows, summarize
 from sircplus_calibration.execution.extraction import extracting
 from sircplus_calibration.execution.workers import open_workers
 from sircplus_calibration.fitting.targets import choose_prices
+from sircplus_calibration.jobs.arguments import takes
 from sircplus_calibration.option_groups import DEFAULT_ALPHA
 from sircplus_calibration.options import EvaluateOptions
 from sircplus_calibration.run_log import RunLog

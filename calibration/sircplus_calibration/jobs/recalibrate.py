@@ -8,11 +8,11 @@ from sircplus.bundle.reading import Bundle
 from sircplus.classifier import SelectiveClassifier
 from sircplus.errors import BundleError
 from sircplus_calibration.data.classes import Classes
-from sircplus_calibration.declaring import takes
 from sircplus_calibration.execution.extraction import extracting
 from sircplus_calibration.execution.workers import open_workers
 from sircplus_calibration.fitting.operating_point import fit_operating_points, warn_if_rough
 from sircplus_calibration.fitting.targets import changed_target
+from sircplus_calibration.jobs.arguments import takes
 from sircplus_calibration.options import RecalibrateOptions
 from sircplus_calibration.packaging import derived
 from sircplus_calibration.publishing import check_destination, publish

@@ -2,9 +2,9 @@
 
 from sircplus.bundle.reading import Bundle
 from sircplus.errors import UsageError
-from sircplus_calibration.declaring import takes
 from sircplus_calibration.fitting.operating_point import fit_operating_points
 from sircplus_calibration.fitting.targets import changed_target
+from sircplus_calibration.jobs.arguments import takes
 from sircplus_calibration.options import RetargetOptions
 from sircplus_calibration.packaging import derived
 from sircplus_calibration.publishing import check_destination, publish
