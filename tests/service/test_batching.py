@@ -3,6 +3,7 @@
 import queue
 import random
 import threading
+import time
 from contextlib import closing
 from functools import partial
 from types import SimpleNamespace
@@ -11,6 +12,7 @@ from unittest.mock import Mock
 import pytest
 
 from sircplus import SelectiveClassifier
+from sircplus.backends.cuda import backend as cuda
 from sircplus_service.inference.batcher import Batcher, DecodedImage
 from sircplus_service.inference.fair_queue import FairQueue
 from sircplus_service.observability.metrics import Metrics
@@ -56,6 +58,20 @@ def test_every_wanted_image_gets_its_own_answer_with_no_later_one_to_wake_a_lane
             for path, answer in found:
                 assert answer.confidence == pytest.approx(answers[path].confidence, abs=1e-3)
     assert delivered.empty()
+
+
+@pytest.mark.parametrize(("sent", "patience"), [(4, 600), (3, 0.2)], ids=["enough", "too few"])
+def test_a_gpu_waits_for_half_of_what_is_admitted_but_not_for_ever(
+    classifier, pixels, accepted, monkeypatch, sent, patience
+):
+    sizes, classify = queue.SimpleQueue(), classifier.classify
+    monkeypatch.setattr(cuda, "_PATIENCE_SECONDS", patience)
+    monkeypatch.setattr(classifier, "classify", lambda i, **_: sizes.put(len(i)) or classify(i))
+    with closing(Batcher(cuda.CudaBackend(), Metrics(), lambda: 8)) as batcher:
+        for _ in range(sent):
+            batcher.submit(decoded(classifier, pixels[accepted]))
+            time.sleep(0.01 * (sent == 4))  # long enough for a lane that did not wait
+        assert sizes.get(timeout=30) == sent
 
 
 def test_singles_and_batches_take_turns_and_so_do_the_batches():

@@ -81,10 +81,12 @@ class Demand(NamedTuple):
 
 
 class Turn(NamedTuple):
-    """How many images that lane takes, and whether the other lanes wait until it is done."""
+    """What that lane does."""
 
-    images: int
-    exclusive: bool = False
+    images: int  # it takes at most so many
+    exclusive: bool = False  # the other lanes wait until it is done
+    enough: int = 1  # it first waits for so many,
+    patience: float = 0  # but for no more seconds than these
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,7 @@ class DecodedImage(NamedTuple):
 
 
 class Batcher:
-    """A free lane takes what is waiting at once. Batches form only while every lane is busy."""
+    """A free lane takes the images that are waiting, when and as far as its back end says."""
 
     def __init__(self, backend: Backend, metrics: Metrics, admitted: Callable[[], int]) -> None:
         self._backend = backend
@@ -94,6 +94,7 @@ class Batcher:
             if self._closed:
                 return False
             turn = self._backend.turn(self._demand())
+            self._changed.wait_for(lambda: len(self._waiting) >= turn.enough, turn.patience)
             if not (batch := self._take(turn.images)):
                 return True
             self._exclusive = turn.exclusive

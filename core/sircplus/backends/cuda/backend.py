@@ -13,7 +13,7 @@ from typing import Self
 import numpy as np
 
 from sircplus.arrays import Array
-from sircplus.backends.base import Algebra, Backend, Engine, without_batch_effects
+from sircplus.backends.base import Algebra, Backend, Demand, Engine, Turn, without_batch_effects
 from sircplus.backends.cuda.driver import device_memories
 from sircplus.backends.cuda.session import BATCH_SIZES, GpuSession, provider
 from sircplus.backends.onnx_runtime import FATAL_ONLY, open_session, ort
@@ -21,8 +21,8 @@ from sircplus.errors import DeviceError
 from sircplus.process import available_cores, available_memory
 from sircplus.statistics import Statistics
 
-_CORES_PER_WORKER = 2
-# A worker with ResNet-50 takes 1.2 GB of each. The rest is for larger models, reloads and uploads.
+_PATIENCE_SECONDS = 0.03
+# A worker with ResNet-50 takes 1.1 and 1.7 GB. The rest is for larger models, reloads and uploads.
 _GPU_BYTES_PER_WORKER = 4 << 30
 _HOST_BYTES_PER_WORKER = 3 << 30
 _INSTALL = (
@@ -63,7 +63,7 @@ class CudaBackend(Backend):
             memories = device_memories()[slice(None) if index is None else slice(index, index + 1)]
         except DeviceError:
             return 1
-        busy = max(len(memories), available_cores() // _CORES_PER_WORKER)
+        busy = max(len(memories), available_cores())
         on_gpus = len(memories) * max(1, min(memories, default=0) // _GPU_BYTES_PER_WORKER)
         return max(1, min(busy, on_gpus, available_memory() // _HOST_BYTES_PER_WORKER))
 
@@ -89,7 +89,13 @@ class CudaBackend(Backend):
 
     @property
     def lanes(self) -> int:
-        return 2  # while one scores and answers, the other keeps the device busy
+        return 1  # while it scores and answers, the other workers keep the device busy
+
+    def turn(self, demand: Demand) -> Turn:
+        """A batch costs the CPU about as much as an image does, so it waits for half of the
+        images that are admitted. The other half keeps the decoders busy meanwhile."""
+        enough = min(self.batch_size // 2, demand.admitted // 2)
+        return Turn(self.batch_size, enough=enough, patience=_PATIENCE_SECONDS)
 
 
 class _CudaEngine(Engine):
