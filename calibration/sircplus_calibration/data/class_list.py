@@ -21,6 +21,7 @@ _NUMBERED = re.compile(r"(\d+)([:.)]\s+|[:.)](?!\d)|\s+)(\S.*)")
 _QUOTED = re.compile(r"""(["'])((?:(?!\1).|\1\1)*)\1""")
 _NAME_HEADERS = ("name", "class_name", "label_name", "label", "class", "category")
 _MAX_HEADING_ROWS = 4
+_INDEX_BY_NAME = ("class_to_idx", "label2id")
 _DEEPEST = 8
 
 Numbered = dict[int, str]
@@ -143,6 +144,13 @@ def _unquoted(name: str) -> str:
     return quoted[2].replace(2 * quoted[1], quoted[1]) if quoted else name
 
 
+def _with_indices(part: object) -> object:
+    """YAML is read as text, which would hide which side is the index where names are numbers."""
+    if not isinstance(part, dict):
+        return part
+    return {name: int(at) if str(at).isdecimal() else at for name, at in part.items()}
+
+
 def _named_parts(document: object) -> list[object]:
     """What stands under the usual keys, at the shallowest level that has any."""
     level = [document]
@@ -150,7 +158,7 @@ def _named_parts(document: object) -> list[object]:
         mappings = [part for part in level if isinstance(part, Mapping)]
         for key in NAME_KEYS:
             if found := [part[key] for part in mappings if isinstance(part.get(key), dict | list)]:
-                return found
+                return list(map(_with_indices, found)) if key in _INDEX_BY_NAME else found
         lists = [part for part in level if isinstance(part, list)]
         inner = chain(*(part.values() for part in mappings), *lists)
         level = list({id(part): part for part in inner}.values())  # YAML's aliases share parts

@@ -80,9 +80,9 @@ def _one_hot(header: list[str], rows: Rows, filled: set[int]) -> dict[int, str]:
     if rest or headed is not None or not classes or len(set(headings.values())) < len(headings):
         return {}
     if not all(any(_is_set(row, column) for column in classes) for row in rows.values()):
-        # A train is also a vehicle, if its rows have no other class.
-        vehicles = [column for column in binary if headings[column].casefold() == "train"]
-        classes = sorted(classes + vehicles) if _exclusive(rows, classes + vehicles) else classes
+        # `train` and `valid` are classes too, if their rows have no other.
+        also = [column for column in binary if headings[column].casefold() in ("train", "valid")]
+        classes = sorted(classes + also) if _exclusive(rows, classes + also) else classes
     return {column: headings[column] for column in classes} if len(classes) > 1 else {}
 
 

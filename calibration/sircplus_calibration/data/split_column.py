@@ -95,4 +95,5 @@ def _flagged_split(heading: str, cells: Mapping[int, str]) -> Split | None:
 
 def split_flagged_by(heading: str) -> Split | None:
     """The set that a heading such as `is_valid` would mark."""
-    return split_named(re.sub(r"(?i)^(is|(used[\s_-]?)?(in|for))[\s_-]?", "", heading))
+    prefix = r"(?i)^(is|(used[\s_-]?)?(in(?!valid)|for))[\s_-]?"
+    return split_named(re.sub(prefix, "", heading))

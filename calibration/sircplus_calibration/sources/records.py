@@ -177,6 +177,10 @@ def _flag(value: Any) -> bool | None:
 def _names(value: Any) -> tuple[str, ...] | None:
     if isinstance(value, Mapping):
         value = {str(plain(key)): plain(part) for key, part in value.items()}
+        if "0" in value and 0 not in list(value.values()):  # so the keys are the indices
+            value = {
+                key: str(name) if isinstance(name, int) else name for key, name in value.items()
+            }
     elif isinstance(value, list | tuple):
         value = [plain(part) for part in value]
         if not all(isinstance(part, str) for part in value):

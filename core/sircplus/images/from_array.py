@@ -27,6 +27,8 @@ def as_picture(source: Any, *, keep_depth: bool = False) -> Image.Image:
     values = _channels_last(np.asarray(source), first_if_both=is_tensor)
     if values.dtype.kind not in "biuf":
         raise ImageError(f"The array holds {values.dtype}, not pixels.")
+    if values.dtype.kind == "i" and not keep_depth and 0 <= values.min() <= values.max() <= 255:
+        values = values.astype(np.uint8)  # a signed type says nothing of the depth
     if values.ndim == 2 and values.dtype in (np.bool_, np.uint16, np.int16, np.int32):
         return Image.fromarray(values)
     if values.dtype == np.uint8:
