@@ -221,6 +221,7 @@ def test_one_side_of_the_threshold_is_no_sample():
     assert not fair_sample(stream((0.5, 0.5), (0, 1), 500), [])
     never_kept = Missed(bundle_id="one", decision="accept", until="", answers=400)
     assert not fair_sample(stream((0, 0.5), (1, 1), 500), [never_kept])
+    assert not fair_sample(stream((0, 0.5), (1, 1), 500), [])  # none was kept, by chance
 
 
 def test_mistaken_commands_say_what_to_do(bundle, digits, tmp_path):

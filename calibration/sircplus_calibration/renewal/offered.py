@@ -87,7 +87,8 @@ def fair_sample(images: Sequence[StoredImage], missed: Sequence[Missed]) -> set[
             )
             for side in ("accept", "reject")
         ]
-        if any(sample.answers and not sample.images for sample in samples):
+        accepted, rejected = samples
+        if not accepted.images or (rejected.answers and not rejected.images):
             continue  # no weight makes one side of the threshold stand for the other
         reviewed = [image for sample in samples for image in sample.images]
         weights = np.concatenate([s.weights / (1 - s.unseen_share) for s in samples])
