@@ -10,11 +10,10 @@ from contextlib import contextmanager
 import onnx
 
 from sircplus.arrays import Array
-from sircplus.backends.base import Backend, Demand
+from sircplus.backends.base import Backend
 from sircplus_calibration.graph.half_range import check_half_range
 from sircplus_calibration.graph.network import Network
 
-_BUSY = Demand(waiting=1, admitted=1, busy_lanes=1, seconds_per_image=1)
 _REDUCTIONS = ["ReduceMean", "ReduceSum", "ReduceL2", "GlobalAveragePool", "Softmax", "Resize"]
 
 
@@ -26,12 +25,12 @@ def in_fp16(network: Network, samples: Array) -> bytes:
 
 
 def milliseconds_per_image(graph: bytes, pixels: Array, backend: Backend) -> float:
-    """The network alone, at its best of a few runs, in the batches of a busy service."""
-    engine = backend.engine(graph)
-    batch = pixels[:1].repeat(backend.turn(_BUSY).images, axis=0)
+    """The network alone, at its best of a few runs: on one core, or in a GPU's full batches."""
+    engine, on_cpu = backend.engine(graph), backend.name == "cpu"
+    batch = pixels[:1].repeat(1 if on_cpu else backend.batch_size, axis=0)
     # On a CPU it runs on this thread, whose own clock stands still while other programs run.
     # That clock is too coarse on Windows.
-    steady = backend.name == "cpu" and sys.platform != "win32"
+    steady = on_cpu and sys.platform != "win32"
     clock, seconds = time.thread_time if steady else time.perf_counter, []
     for _ in range(8):
         started = clock()

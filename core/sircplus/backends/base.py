@@ -1,5 +1,6 @@
 """What the rest of sircplus may ask of a device."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
@@ -47,18 +48,24 @@ class Engine(ABC):
     def _run(self, pixels: Array) -> list[Array]: ...
 
 
-class _OneAtATime(Engine):
-    def __init__(self, inner: Engine) -> None:
-        self._inner = inner
+class InSlices(Engine):
+    """Gives the inner engine at most so many pixels at a time, or else one image."""
+
+    def __init__(self, inner: Engine, most_pixels: int) -> None:
+        self._inner, self._most_pixels = inner, most_pixels
 
     def _run(self, pixels: Array) -> list[Array]:
-        parts = [self._inner._run(image[None]) for image in pixels]
+        count, height, width, _ = pixels.shape
+        size = max(1, self._most_pixels // (height * width))
+        if count <= size:
+            return self._inner._run(pixels)
+        parts = map(self._inner._run, np.array_split(pixels, math.ceil(count / size)))
         return [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
 
 
 def without_batch_effects(engine: Engine, graph: bytes) -> Engine:
     """Dynamic quantization takes its ranges from a whole batch, so such a graph gets no batches."""
-    return _OneAtATime(engine) if b"DynamicQuantizeLinear" in graph else engine
+    return InSlices(engine, 0) if b"DynamicQuantizeLinear" in graph else engine
 
 
 class Algebra(Protocol):

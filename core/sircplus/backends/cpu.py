@@ -16,6 +16,7 @@ from sircplus.backends.base import (
     Backend,
     Demand,
     Engine,
+    InSlices,
     Turn,
     without_batch_effects,
 )
@@ -23,11 +24,14 @@ from sircplus.backends.faiss_algebra import FaissAlgebra
 from sircplus.backends.onnx_runtime import open_session
 from sircplus.statistics import Statistics
 
-# A CPU gains little from a batch, and everyone in it waits for its last image.
-_SERVED_BATCH = 4
-# But with a tiny network the fixed cost of scoring dominates, so a batch may grow to this long.
+# A batch shares the fixed cost of scoring and of waking threads, but everyone in it waits for its
+# last image. So beyond a few images it is limited by time.
+_FEW, _MOST = 4, 32
+_BATCH_SECONDS = 0.05
+# A batch this short is not worth sharing out among the lanes.
 _SHORT_BATCH_SECONDS = 0.004
-_LARGEST_BATCH = 32
+# A larger run is no faster, since its activations leave the caches, and its memory stays taken.
+_RUN_PIXELS = 4 * 224 * 224
 
 _one_core = ContextVar("one_core", default=False)
 
@@ -42,7 +46,7 @@ class CpuBackend(Backend):
         return 1
 
     def engine(self, graph: bytes) -> Engine:
-        return without_batch_effects(_CpuEngine(graph, self.threads), graph)
+        return without_batch_effects(InSlices(_CpuEngine(graph, self.threads), _RUN_PIXELS), graph)
 
     def algebra(self, statistics: Statistics) -> Algebra:
         return FaissAlgebra(statistics)
@@ -55,9 +59,9 @@ class CpuBackend(Backend):
         """Fewer images than cores run together on all cores. From then on each core is a lane."""
         if not demand.busy_lanes and demand.admitted < self.lanes:
             return Turn(self.batch_size, exclusive=True)
-        share = min(_SERVED_BATCH, math.ceil(demand.waiting / self.lanes))
-        short = min(_LARGEST_BATCH, int(_SHORT_BATCH_SECONDS / demand.seconds_per_image))
-        return Turn(max(share, short))
+        in_time = max(_FEW, _BATCH_SECONDS / demand.seconds_per_image)
+        share = min(in_time, math.ceil(demand.waiting / self.lanes))
+        return Turn(int(min(_MOST, max(share, _SHORT_BATCH_SECONDS / demand.seconds_per_image))))
 
     @contextmanager
     def side_by_side(self) -> Iterator[None]:

@@ -14,6 +14,7 @@ from sircplus.classifier import Outcome
 from sircplus.errors import InferenceError
 from sircplus_service.inference.fair_queue import FairQueue
 from sircplus_service.inference.order import Order
+from sircplus_service.inference.scheduling import work_in_background
 from sircplus_service.observability.metrics import Metrics
 
 logger = logging.getLogger(__name__)
@@ -85,6 +86,7 @@ class Batcher:
             self._changed.notify_all()
 
     def _run_lane(self, lane: int) -> None:
+        work_in_background()
         while self._run_next(lane):
             pass
 

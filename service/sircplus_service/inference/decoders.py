@@ -1,13 +1,11 @@
 """Decoding on threads, within a memory budget, with no cheap image behind a costly one."""
 
 import math
-import os
-import sys
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
@@ -17,6 +15,7 @@ from sircplus_service.inference.batcher import DecodedImage
 from sircplus_service.inference.fair_queue import FairQueue
 from sircplus_service.inference.order import Order
 from sircplus_service.inference.previews import encoded
+from sircplus_service.inference.scheduling import work_in_background
 from sircplus_service.memory import release_freed_memory
 from sircplus_service.observability.metrics import Metrics
 from sircplus_service.settings import MEGABYTE
@@ -113,9 +112,7 @@ class Decoders:
                 pool.changed.notify_all()
 
     def _run(self, pool: _Pool) -> None:
-        if sys.platform == "linux":  # elsewhere it would hold for the whole process
-            with suppress(OSError):
-                os.nice(pool.weight.niceness)
+        work_in_background(pool.weight.niceness)
         while self._run_next(pool):
             pass
 
