@@ -2,18 +2,24 @@ import copy
 import shutil
 
 import numpy as np
+import onnx
 import pytest
 import torch
 from PIL import Image
 from torch import nn
 
 from sircplus import SelectiveClassifier
+from sircplus.backends.cpu import CpuBackend
 from sircplus.bundle.reading import Bundle, read_manifest
+from sircplus.images.preprocessing import Preprocessing
 from sircplus_calibration.execution import extraction
 from sircplus_calibration.execution.extraction import Features
 from sircplus_calibration.fitting import faster_variant, sound_int8
 from sircplus_calibration.fitting.agreement import Leaders, is_harm
+from sircplus_calibration.graph.equalizing import equalize
 from sircplus_calibration.graph.int8 import Quantizer
+from sircplus_calibration.graph.network import build_network
+from sircplus_calibration.sources.torch_source import TorchSource
 from tests.support.models import export
 
 
@@ -35,20 +41,56 @@ def test_luck_drops_no_sound_variant_and_saves_no_harmful_one(lost, gained, drop
     assert np.mean(list(map(is_harm, splits))) == pytest.approx(drops, abs=0.01)
 
 
-def test_a_sensitive_layer_stays_in_fp32(calibrate_digits, digit_net, digits, tmp_path):
-    # The same function, but one channel is so large that it leaves the other no levels.
-    spread, gather = nn.Conv2d(1, 2, 1, bias=False), nn.Conv2d(2, 1, 1, bias=False)
-    spread.weight.data = torch.tensor([1.0, 3000]).view(2, 1, 1, 1)
-    gather.weight.data = torch.tensor([1.0, 0]).view(1, 2, 1, 1)
+@pytest.mark.parametrize(("size", "sensitive"), [(300, False), (3e7, True)])
+def test_a_large_channel_is_shrunk_or_else_its_layer_stays_in_fp32(
+    calibrate_digits, digit_net, digits, tmp_path, size, sensitive
+):
+    # The same function, but one channel is so large that it leaves the others no levels.
+    spread, gather = nn.Conv2d(1, 3, 1, bias=False), nn.Conv2d(3, 1, 1, bias=False)
+    spread.weight.data = torch.tensor([1.0, 1, size]).view(3, 1, 1, 1)
+    gather.weight.data = torch.tensor([0.5, 0.5, 0]).view(1, 3, 1, 1)
     model = nn.Sequential(spread, gather, copy.deepcopy(digit_net))
     bundle = calibrate_digits(export(model, (1, 32, 32), tmp_path / "net.onnx"), precision="int8")
 
-    assert "too sensitive for int8" in " ".join(read_manifest(bundle).provenance.notes)
+    assert ("too sensitive" in " ".join(read_manifest(bundle).provenance.notes)) == sensitive
     paths, answers = sorted((digits / "test").glob("*/*")), []
     for precision in ("fp32", "int8"):
         classifier = SelectiveClassifier.load(bundle, device="cpu", precision=precision)
         answers.append([answer.prediction.label for answer in classifier.predict_many(paths)])
     assert np.equal(*answers).mean() > 0.98
+
+
+class Tangled(nn.Module):
+    """Streams that may be equalized, and others that a factor would change."""
+
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Conv2d(6, 6, 3, padding=1, groups=g) for g in (1, 6, 2, 1))
+        self.stem, self.single, self.last = nn.Conv2d(3, 6, 1), nn.Conv2d(6, 1, 1), nn.Linear(6, 4)
+        for layer in (self.stem, *self.layers):
+            layer.weight.data[1] *= 30
+
+    def forward(self, images):
+        dense, depthwise, grouped, final = self.layers
+        stream = nn.functional.max_pool2d(self.stem(images).relu(), 2)
+        stream = stream + depthwise(stream)
+        broadcast = grouped(stream) + self.single(stream)
+        return self.last(final(dense(broadcast).sin() + 1).relu().mean((2, 3)))
+
+
+def test_equalizing_changes_weights_and_no_output():
+    torch.manual_seed(0)
+    view = Preprocessing(size=(8, 8), resize=(8, 8), mean=(0.5,) * 3, std=(0.5,) * 3)
+    network = build_network(TorchSource(Tangled()), view, view)
+    pixels = np.random.default_rng(0).integers(256, size=(4, 8, 8, 3), dtype=np.uint8)
+    model = onnx.load_from_string(network.graph)
+    equalize(model, network.exact_nodes, pixels)
+    assert model.SerializeToString() != network.graph
+    before, after = (
+        CpuBackend().engine(graph).run(pixels).features
+        for graph in (network.graph, model.SerializeToString())
+    )
+    assert after == pytest.approx(before, abs=0.01)
 
 
 @pytest.mark.parametrize(("max_drift", "reason"), [(0.01, "too much"), (9, "less accurate")])
@@ -60,7 +102,9 @@ def test_a_harmful_precision_is_dropped_with_a_note(
         sound_int8, "Quantizer", lambda n, images, folder: Quantizer(n, images // 32 + 248, folder)
     )
     monkeypatch.setattr(sound_int8, "_STRETCHES_IN_FP32", ())
-    monkeypatch.setattr(faster_variant.faster_graph, "__defaults__", (max_drift,))
+    monkeypatch.setattr(
+        faster_variant, "Fidelity", lambda answers: sound_int8.Fidelity(answers, max_drift)
+    )
     manifest = read_manifest(calibrate_digits(precision="int8", cache=None))
     assert list(manifest.operating_points) == ["fp32"]
     assert reason in " ".join(manifest.provenance.notes)

@@ -11,6 +11,7 @@ import onnx
 from sircplus.arrays import Array
 from sircplus.backends.base import PIXELS
 from sircplus.parallel import batched
+from sircplus_calibration.graph.equalizing import equalize
 from sircplus_calibration.graph.network import Network
 from sircplus_calibration.graph.precision import quietly
 from sircplus_calibration.graph.weight_rounding import rounded_constants
@@ -30,6 +31,8 @@ class Quantizer:
     def __init__(self, network: Network, samples: Array, folder: Path) -> None:
         self._network, self._samples, self._folder = network, samples, folder
         model = onnx.load_from_string(network.graph)
+        equalize(model, network.exact_nodes, samples[:_MEAN_IMAGES])
+        self._equalized = model.SerializeToString()
         self._rounded = rounded_constants(model, samples[:_MEAN_IMAGES])
         self.blocks = _blocks([n for n in model.graph.node if n.name not in network.exact_nodes])
 
@@ -39,7 +42,7 @@ class Quantizer:
         from onnxruntime import quantization
 
         exact = [*self._network.exact_nodes, *(name for at in in_fp32 for name in self.blocks[at])]
-        model = onnx.load_from_string(self._network.graph)
+        model = onnx.load_from_string(self._equalized)
         constants = {tensor.name: tensor for tensor in model.graph.initializer}
         for node in self._rounded.keys() - exact:
             for tensor in self._rounded[node]:
