@@ -14,7 +14,7 @@ from sircplus.bundle.reading import Bundle, read_manifest
 from sircplus.bundle.stored_scores import CalibrationRows, StoredScores
 from sircplus.errors import UsageError
 from sircplus_calibration import evaluate, recalibrate, retarget
-from sircplus_calibration.fitting.automatic_head import held_out_ranks
+from sircplus_calibration.fitting.automatic_head import held_out_ranks, unflattered
 from sircplus_calibration.fitting.cascade import HELD_OUT_RANK, choose_exit
 from sircplus_calibration.fitting.opinion_head import Embedded, OpinionHead
 from tests.support.models import export
@@ -120,6 +120,14 @@ def test_held_out_classes_rank_low_only_where_the_encoder_tells_them_apart():
         head = OpinionHead.fit(images[:200], labels[:200], 4)
         ranks.append(held_out_ranks(head, images[200:], labels[200:], np.ones(200, bool)).mean())
     assert ranks == pytest.approx([0.5, 0], abs=0.06)
+
+
+def test_a_main_model_is_believed_only_where_it_refuses_every_held_out_image():
+    encoder = np.linspace(0.8, 0.1, 8)
+    assert unflattered(np.full(8, 0.01), encoder) == pytest.approx(np.full(8, 0.01))
+    one_passes = np.array([0, 0, 0, 0, 0, 0, 0, 0.6])
+    assert unflattered(one_passes, encoder) == pytest.approx([0.35, 0.3, 0.25, 0, 0, 0, 0, 0.6])
+    assert unflattered(encoder, encoder / 2) == pytest.approx(encoder)
 
 
 @pytest.mark.parametrize("kind", ["synthetic", "real", "held out"])

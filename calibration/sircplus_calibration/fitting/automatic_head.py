@@ -1,5 +1,6 @@
 """A head on a small encoder, which makes it a fast model for the user's classes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -19,17 +20,22 @@ from sircplus_calibration.graph.precision import milliseconds_per_image
 # Every image is compared with each row, which must stay quick beside so small a network.
 _MAX_BANK = 2048
 _FOLDS = 4
+_MOST_FLATTERY = 4
 # Votes lie about between 0 and 1. This much larger, they are logits.
 _SCALES = (1, 20)
 
 
 @dataclass(frozen=True)
 class Headed:
-    """The graph with its head, and its outputs for the sets that the encoder's were given for."""
+    """The graph with its head, and its outputs for the sets that the encoder's were given for.
+
+    `logits` is that head alone, for the encoder's outputs.
+    """
 
     graph: Graph
     sets: dict[str, Features]
     held_out_ranks: Array
+    logits: Callable[[Features], Array]
 
 
 def add_head(
@@ -56,14 +62,12 @@ def add_head(
         replace(graph, content=content, milliseconds=milliseconds),
         {name: replace(rows, logits=scale * votes[name]) for name, rows in sets.items()},
         ranks,
+        lambda rows: scale * head.votes(Embedded.of(rows)),
     )
 
 
 def main_held_out_ranks(study: Study, main: FittedVariant, extraction: Extraction) -> Array:
-    """How the main model would treat unknown classes, judged by such heads on its own features.
-
-    It was trained on those classes, so this flatters it, and errs towards fewer early answers.
-    """
+    """By such heads on the main model's own features, which were trained on those classes."""
     validation = validate(study, main.graph, extraction)
     assert validation is not None
     head = OpinionHead.fit(
@@ -84,6 +88,19 @@ def held_out_ranks(head: OpinionHead, images: Embedded, labels: Array, usable: A
         votes, strangers = head.without(hidden).votes(images).max(axis=1), hidden[labels]
         known = np.sort(votes[~strangers & usable])
         ranks[strangers] = (np.searchsorted(known, votes[strangers]) + 0.5) / (len(known) + 1)
+    return ranks
+
+
+def unflattered(main_ranks: Array, encoder_ranks: Array) -> Array:
+    """What the main model's ranks would be for classes that it had not been trained on.
+
+    They keep their order, and move halfway up to the encoder's, which has seen no class. But only
+    so many times more images pass any bar, so a model that lets none through is believed.
+    """
+    order = np.argsort(-main_ranks, kind="stable")
+    own, encoders = main_ranks[order], -np.sort(-encoder_ranks)
+    highest = own.repeat(_MOST_FLATTERY)[: len(own)]
+    ranks: Array = np.clip((own + encoders) / 2, own, highest)[order.argsort()]
     return ranks
 
 

@@ -1,5 +1,6 @@
 """`--fast-model auto`: a first stage from each candidate, and the one that saves most time."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -14,14 +15,14 @@ from sircplus.scores.recipe import Recipe, ScoreTable
 from sircplus.statistics import Statistics
 from sircplus_calibration.execution.extraction import Extraction, Features
 from sircplus_calibration.fitting.agreement import Leaders
-from sircplus_calibration.fitting.automatic_head import add_head, main_held_out_ranks
+from sircplus_calibration.fitting.automatic_head import add_head, main_held_out_ranks, unflattered
 from sircplus_calibration.fitting.automatic_plan import Candidates
 from sircplus_calibration.fitting.cascade import with_held_out_ranks
 from sircplus_calibration.fitting.faster_variant import faster_graph
 from sircplus_calibration.fitting.first_stage import cascade_milliseconds
 from sircplus_calibration.fitting.recipes import fit_secondary
 from sircplus_calibration.fitting.scoring import Scorer
-from sircplus_calibration.fitting.sound_int8 import MAX_DRIFT, DroppedError
+from sircplus_calibration.fitting.sound_int8 import DroppedError, Fidelity
 from sircplus_calibration.fitting.study import Graph, Study, exact_graph, validate
 from sircplus_calibration.fitting.variant import FittedVariant, informed, stored_columns
 from sircplus_calibration.graph.network import Network
@@ -77,19 +78,25 @@ def _stages(
 
     `main_ranks` are given for an encoder, which needs a head.
     """
-    stages, needs_head = [], main_ranks is not None
-    try:
-        graph = exact_graph(network, "fast", study.probes, extraction.backend)
+    stages: list[FittedVariant] = []
+
+    def add_stage(graph: Graph) -> Fidelity:
+        """Gives what a faster graph of the same network must keep to."""
         sets = _outputs(study, graph, main, extraction)
-        stages.append(_stage(study, graph, sets, main, main_ranks, extraction))
+        if main_ranks is None:
+            stages.append(_stage(study, graph, sets, main, None, extraction))
+            return Fidelity(Leaders.of(sets["validation"]))
+        headed = add_head(study, graph, sets, main, extraction)
+        own = headed.held_out_ranks
+        ranks = np.column_stack([own, unflattered(main_ranks, own)])
+        stages.append(_stage(study, headed.graph, headed.sets, main, ranks, extraction))
+        return Fidelity(Leaders.of(headed.sets["validation"]), logits=headed.logits)
+
+    with suppress(DroppedError):
+        exact = exact_graph(network, "fast", study.probes, extraction.backend)
+        fidelity = add_stage(exact)
         if main.precision != "fp32":
-            # A head is fitted anew on the changed features, so their drift does not matter.
-            limit, answers = np.inf if needs_head else MAX_DRIFT, Leaders.of(sets["validation"])
-            graph = faster_graph(study, graph, answers, main.precision, extraction, limit)
-            sets = _outputs(study, graph, main, extraction)
-            stages.append(_stage(study, graph, sets, main, main_ranks, extraction))
-    except DroppedError:
-        pass
+            add_stage(faster_graph(study, exact, fidelity, main.precision, extraction))
     return stages
 
 
@@ -118,14 +125,9 @@ def _stage(
     graph: Graph,
     sets: dict[str, Features],
     main: FittedVariant,
-    main_ranks: Array | None,
+    ranks: Array | None,
     extraction: Extraction,
 ) -> FittedVariant:
-    ranks = None
-    if main_ranks is not None:
-        headed = add_head(study, graph, sets, main, extraction)
-        graph, sets = headed.graph, headed.sets
-        ranks = np.column_stack([headed.held_out_ranks, main_ranks])
     sets = sets | {"probes": extraction.run(graph.content, study.probes)}
     scorer = Scorer(Statistics(lambda group: {}), Parameters(), extraction.backend)
     tables = {n: scorer.table(rows.outputs, [_PRIMARY, _SECONDARY]) for n, rows in sets.items()}

@@ -12,7 +12,7 @@ from sircplus.errors import UsageError
 from sircplus_calibration.execution.extraction import Extraction
 from sircplus_calibration.fitting.agreement import MAX_LOSS, Leaders, is_harm
 from sircplus_calibration.fitting.operating_point import fit_operating_point
-from sircplus_calibration.fitting.sound_int8 import MAX_DRIFT, DroppedError, sound_int8
+from sircplus_calibration.fitting.sound_int8 import DroppedError, Fidelity, sound_int8
 from sircplus_calibration.fitting.study import Graph, Study, validate
 from sircplus_calibration.fitting.variant import FittedVariant, fit_variant
 from sircplus_calibration.graph.half_range import HalfOverflowError
@@ -26,7 +26,7 @@ def faster_main(
 ) -> FittedVariant | None:
     """The main model in that precision; None, with a note, if it is not worth serving."""
     try:
-        graph = faster_graph(study, exact.graph, exact.leaders, precision, extraction)
+        graph = faster_graph(study, exact.graph, Fidelity(exact.leaders), precision, extraction)
         faster = _fit_checked(study, exact, graph, extraction)
     except UsageError as reason:
         extraction.log.note(f"{precision} was dropped, so the model is served in fp32. {reason}")
@@ -40,19 +40,14 @@ def faster_main(
 
 
 def faster_graph(
-    study: Study,
-    exact: Graph,
-    answers: Leaders,
-    precision: Precision,
-    extraction: Extraction,
-    max_drift: float = MAX_DRIFT,
+    study: Study, exact: Graph, fidelity: Fidelity, precision: Precision, extraction: Extraction
 ) -> Graph:
-    """`answers` start with the split's. Raises `DroppedError` if it fails or is no faster."""
+    """Raises `DroppedError` if it fails or is no faster."""
 
     def convert() -> tuple[bytes, float]:
         if precision != "int8":
             return in_fp16(exact.network, range_samples(study, extraction)), 0
-        made = sound_int8(study, exact.network, answers, extraction, max_drift)
+        made = sound_int8(study, exact.network, fidelity, extraction)
         return made.content, made.share_in_fp32
 
     return converted(study, exact, precision, convert, study.probes, extraction)

@@ -7,6 +7,7 @@ from sircplus_calibration.execution.extraction import Extraction
 from sircplus_calibration.fitting.cascade import exit_rows
 from sircplus_calibration.fitting.faster_variant import faster_graph
 from sircplus_calibration.fitting.rules import RuleFit
+from sircplus_calibration.fitting.sound_int8 import Fidelity
 from sircplus_calibration.fitting.study import Graph, Study, validate
 from sircplus_calibration.fitting.variant import FittedVariant, fit_variant
 
@@ -49,9 +50,8 @@ def quickest_cascade(
     first, log = exact, extraction.log
     if main.precision != "fp32":
         try:
-            graph = faster_graph(
-                study, exact.graph, exact.leaders, main.precision, extraction, _MAX_DRIFT
-            )
+            fidelity = Fidelity(exact.leaders, _MAX_DRIFT)
+            graph = faster_graph(study, exact.graph, fidelity, main.precision, extraction)
             faster = fit_first_stage(study, graph, main, extraction)
             first = min(faster, exact, key=milliseconds)
         except UsageError as reason:

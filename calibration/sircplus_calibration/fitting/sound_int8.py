@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.metadata import version
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ import safetensors.numpy
 from sircplus.arrays import Array
 from sircplus.backends.onnx_runtime import ort
 from sircplus.errors import UsageError
-from sircplus_calibration.execution.extraction import Extraction
+from sircplus_calibration.execution.extraction import Extraction, Features
 from sircplus_calibration.fitting.agreement import Leaders
 from sircplus_calibration.fitting.study import Study
 from sircplus_calibration.graph.int8 import Quantizer
@@ -38,10 +39,22 @@ class Int8Graph:
     share_in_fp32: float
 
 
+@dataclass(frozen=True)
+class Fidelity:
+    """How near a graph must stay to fp32's `answers`, which start with the split's.
+
+    An encoder's own logits mean nothing, so there `logits` applies a head to its outputs.
+    """
+
+    answers: Leaders
+    max_drift: float = MAX_DRIFT
+    logits: Callable[[Features], Array] = attrgetter("logits")
+
+
 def sound_int8(
-    study: Study, network: Network, exact: Leaders, extraction: Extraction, max_drift: float
+    study: Study, network: Network, fidelity: Fidelity, extraction: Extraction
 ) -> Int8Graph:
-    """`exact` has fp32's answers for the split. Only unreserved images shape the graph.
+    """Only unreserved images shape the graph.
 
     A new graph would have to see every image again, so the last run's is kept for as long as the
     images that shaped it are mostly the same, and none of them has become reserved.
@@ -49,7 +62,7 @@ def sound_int8(
     split, cache = study.split, extraction.cache
     rows = split.surely_unreserved[:_IMAGES]
     graph_hash = hashlib.sha256(network.graph).hexdigest()
-    setting = f"int8 {graph_hash} {max_drift} {ort.__version__} {version('sircplus')}"
+    setting = f"int8 {graph_hash} {fidelity.max_drift} {ort.__version__} {version('sircplus')}"
     if cache and (found := cache.get(setting, [b"graph"])):
         last = safetensors.numpy.load(found[b"graph"])
         same = np.isin(split.digests[rows], last["images"]).mean() >= _SAME_IMAGES
@@ -57,10 +70,10 @@ def sound_int8(
             return Int8Graph(last["content"].tobytes(), float(last["share_in_fp32"]))
 
     def logits(graph: bytes, pixels: Array) -> Array:
-        return extraction.run(graph, pixels).logits
+        return fidelity.logits(extraction.run(graph, pixels))
 
     pixels = extraction.pixels([study.inputs.val.paths[at] for at in split.positions[rows]])
-    made = closest_int8(network, pixels, exact.rows(rows), logits, max_drift)
+    made = closest_int8(network, pixels, fidelity.answers.rows(rows), logits, fidelity.max_drift)
     if cache:
         entry = {
             "images": split.digests[rows],
