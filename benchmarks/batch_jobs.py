@@ -4,6 +4,7 @@ import subprocess
 import time
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -33,9 +34,8 @@ def rate_once_started(arrivals: Iterable[int]) -> float:
     return (done - start[0]) / (now - start[1])
 
 
-def predict(space: Workspace, folder: Path, *options: str) -> float:
-    command = [*SIRCPLUS, "predict", space.default_bundle, folder, "--format=jsonl", *options]
-    command.append(f"--device={space.device}")
+def predict(bundle: Path, folder: Path, *options: str) -> float:
+    command = [*SIRCPLUS, "predict", bundle, folder, "--format=jsonl", *options]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
         return rate_once_started(1 for _ in process.stdout)
 
@@ -55,11 +55,12 @@ def main() -> None:
     claim_process()
     space, folder = Workspace(given.data, given.work, given.device), given.data / "imagenet/train"
     precision = list(Bundle.open(space.default_bundle).manifest.operating_points)[-1]
+    command = partial(predict, space.default_bundle, folder, f"--device={space.device}")
     jobs = {
         "Bare engine": lambda: engine_ceiling(space.default_bundle, precision, space.device, 8),
         "Feature extraction": lambda: extract(space, folder, precision),
-        "`predict`": lambda: predict(space, folder),
-        "`predict --ray-address local`": lambda: predict(space, folder, "--ray-address=local"),
+        "`predict`": command,
+        "`predict --ray-address local`": partial(command, "--ray-address=local"),
     }
     rates = defaultdict(list)
     for _ in range(_ROUNDS):

@@ -24,7 +24,7 @@ from sircplus.process import available_cores
 from sircplus_calibration.data.datasets import read_dataset
 
 PARTS = ("int8", "photos", "large", "free")
-TASKS = ("imagenet", "fruit", "steel")
+TASKS = ("imagenet", "fruit", "aerial", "steel")
 AUTOMATIC = "sircplus, --fast-model auto"
 CLIENTS = (1, 8, 64)
 

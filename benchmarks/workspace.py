@@ -9,10 +9,8 @@ from pathlib import Path
 
 MAIN_MODEL = "timm:resnet50.tv_in1k"
 # What `own_models` trains with, so that calibration has no alternatives to try.
-_OWN_INPUT = (
-    *("--input-size=224", "--resize=256", "--no-bgr"),
-    *("--mean=0.485,0.456,0.406", "--std=0.229,0.224,0.225"),
-)
+_OWN_INPUT = {"input_size": 224, "resize": 256, "bgr": False}
+_OWN_LEVELS = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 SIRCPLUS = [sys.executable, "-m", "sircplus_cli"]
 
 
@@ -29,6 +27,16 @@ def arguments(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
+def as_options(keywords: dict[str, object]) -> list[str]:
+    """A job's keywords, as the command takes them."""
+    options = []
+    for keyword, value in keywords.items():
+        name = keyword.replace("_", "-")
+        text = ",".join(map(str, value)) if isinstance(value, tuple) else value
+        options.append(f"--no-{name}" if value is False else f"--{name}={text}")
+    return options
+
+
 @dataclass(frozen=True)
 class Workspace:
     data: Path
@@ -40,15 +48,20 @@ class Workspace:
     ) -> Path:
         """ResNet-50, as published or fine-tuned on a task, calibrated on first use."""
         name = name if task == "imagenet" else f"{task}-{name}"
-        out, images = self.work / f"{name}-{self.device}", self.data / task
+        out = self.work / f"{name}-{self.device}"
         if not out.exists():
-            if task != "imagenet":
-                options = (*options, "--checkpoint", self._checkpoint(task), *_OWN_INPUT)
-            command = [*SIRCPLUS, "calibrate", "--model", MAIN_MODEL, "--device", self.device]
-            command += ["--train", train or images / "train", "--val", images / "val"]
-            command += ["--out", out, *options]
-            subprocess.run(list(map(str, command)), check=True, stdout=sys.stderr)
+            inputs = self.inputs(task) | {"out": out} | ({"train": train} if train else {})
+            command = [*SIRCPLUS, "calibrate", *as_options(inputs), *map(str, options)]
+            subprocess.run(command, check=True, stdout=sys.stderr)
         return out
+
+    def inputs(self, task: str) -> dict[str, object]:
+        """The keywords of `calibrate` for that model and its images."""
+        sets = {name: self.data / task / name for name in ("train", "val")}
+        inputs = {"model": MAIN_MODEL, "device": self.device, **sets}
+        if task == "imagenet":
+            return inputs
+        return inputs | {"checkpoint": self._checkpoint(task), **_OWN_INPUT, **_OWN_LEVELS}
 
     def _checkpoint(self, task: str) -> Path:
         from benchmarks.own_models import fine_tune  # slow to import, and seldom needed
