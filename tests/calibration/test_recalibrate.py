@@ -193,6 +193,18 @@ def test_a_released_review_folder_with_a_csv(bundle, tmp_path):
     assert recalibrate(bundle, **options).manifest.counts.outliers == len(distinct)
 
 
+def test_a_class_gained_since_the_labelling_is_not_taught_as_outliers(
+    bundle, digits, turned, tmp_path
+):
+    """Under a bundle without the 7, reviewers rightly gave the sevens none of its classes."""
+    shutil.copytree(digits / "test/7", tmp_path / "sevens/7")
+    folder = reviewed(bundle, tmp_path / "review", tmp_path / "sevens", (1, 1), lambda path: None)
+    write_note(folder, list("012345689"))
+    new = recalibrate(bundle, review=folder, outliers=turned[0], out=tmp_path / "new")
+    assert new.manifest.counts.outliers == 30
+    assert "lacked the class '7'" in " ".join(new.manifest.provenance.warnings)
+
+
 def stream(shares, labelled, answers=40_000):
     """Each answer's rank in confidence is its `chance_right`. The lowest fifth is rejected."""
     random, images = np.random.default_rng(1), []

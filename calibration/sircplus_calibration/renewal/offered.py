@@ -8,7 +8,7 @@ the threshold's rank, the guarantee and every interval hold as they do for any v
 import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -58,6 +58,7 @@ def read_offered(
     known: list[tuple[Path, int]] = []
     if options.review:
         review = read_review(options.review, **options.reading)
+        review = _without_outgrown_labels(review, classes, log)
         images = [_usable(image, classes) for image in review.images]
         drawn = fair_sample(images, review.missed)
         for image in images:
@@ -102,6 +103,23 @@ def fair_sample(images: Sequence[StoredImage], missed: Sequence[Missed]) -> set[
 
 def _lot(prediction_id: str) -> float:
     return int.from_bytes(hashlib.sha256(prediction_id.encode()).digest()[:6]) / 2**48
+
+
+def _without_outgrown_labels(review: Review, classes: Classes, log: RunLog) -> Review:
+    """An image of none of an earlier bundle's classes may be of one that has been added since."""
+    images = review.images
+    for key, note in review.bundles.items():
+        earlier = Classes(note.classes, note.class_aliases)
+        gained = [name for name in classes.names if not earlier.candidates(name)]
+        doubtful = {i.prediction_id for i in images if i.bundle_id == key and is_unknown(i)}
+        if gained and doubtful:
+            images = [i._replace(label=None) if i.prediction_id in doubtful else i for i in images]
+            log.warn(
+                f"{len(doubtful):,} image(s) of no class were left out: bundle {key}, which "
+                f"answered them, lacked the class {gained[0]!r}. Label them with their class, or "
+                "give those that still have none as --outliers."
+            )
+    return replace(review, images=images)
 
 
 def _usable(image: StoredImage, classes: Classes) -> StoredImage:
