@@ -19,6 +19,7 @@ from sircplus_calibration.execution.extraction import pixel_digest
 from sircplus_calibration.renewal.more_outliers import with_more_outliers
 from sircplus_calibration.renewal.offered import fair_sample
 from tests.calibration.test_calibration import judge
+from tests.calibration.test_groups import film, scenes
 from tests.calibration.test_second_opinion import random_encoder
 from tests.support.processes import sircplus
 from tests.support.reviews import id_at, write_label, write_note, write_record
@@ -123,6 +124,19 @@ def test_rows_of_the_bank_do_not_set_the_threshold(calibrate_digits, digits, tur
         assert set(new.rows().validation) <= set(old.rows().validation[old.rows().reserved])
         assert new.manifest.target == old.manifest.target
         assert_serves_what_it_stores(out, digits / "val")
+
+
+@pytest.mark.parametrize(("copies", "changes"), [(3, {}), (1, {"train": None})])
+def test_the_original_validation_images_will_do(
+    calibrate_digits, digits, tmp_path, copies, changes
+):
+    """Neither a scene's other shots nor the bank's half make them a set that training saw."""
+    val = film(scenes(digits, 81), copies, tmp_path / "val")
+    old = calibrate_digits(val=val, recipe="paper", **changes)
+    rows = Bundle.open(old).rows()
+    expected = rows.validation[rows.reserved] if changes else rows.validation
+    found = recalibrate(old, val=val, out=tmp_path / "new").rows().validation
+    assert np.array_equal(found, expected)
 
 
 def test_format_1_needs_its_validation_images_once(digits, turned, tmp_path):

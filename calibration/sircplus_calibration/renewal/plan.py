@@ -1,6 +1,6 @@
 """Which rows the new bundle has: those that stay, and those of new images."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +14,7 @@ from sircplus.errors import UsageError
 from sircplus_calibration.data.checks import check_accuracy
 from sircplus_calibration.data.classes import Classes
 from sircplus_calibration.execution.extraction import Extraction, Features
-from sircplus_calibration.fitting.independence import find_independent
+from sircplus_calibration.fitting.independence import Independence, find_independent
 from sircplus_calibration.fitting.known_outliers import MAX_EXAMPLES
 from sircplus_calibration.fitting.opinion import base_recipe
 from sircplus_calibration.fitting.split import FEWEST_TO_RESERVE, reserve
@@ -63,8 +63,7 @@ def plan_rows(
 ) -> Plan:
     """--val replaces the stored rows. Reviewed images join them, or replace them if they differ."""
     manifest, old, log = source.manifest, source.rows(), extraction.log
-    # Without --train, the unreserved rows became the bank. They are training images from now on.
-    in_bank = ~old.reserved & (manifest.counts.training == 0)
+    in_bank = _in_bank(source)
     seen = np.union1d(old.others, old.validation[in_bank])
     val = _count(source, offered.val, seen, extraction, exact_only, strictly=True)
     traffic = _count(source, offered.traffic, seen, extraction, exact_only, strictly=False)
@@ -116,6 +115,11 @@ def plan_rows(
     )
 
 
+def _in_bank(source: Bundle) -> Array:
+    """Without --train, the unreserved rows became the bank. They are training images now."""
+    return ~source.rows().reserved & (source.manifest.counts.training == 0)
+
+
 def _has_features(manifest: Manifest) -> bool:
     variants = [variant for stage in manifest.stages for variant in stage.variants.values()]
     return all(
@@ -144,14 +148,27 @@ def _count(
         return None
     found = _outputs(source, images.paths, "new images", extraction)
     labels, log = images.labels[found.positions], extraction.log
-    # A bundle has no sketches of its training images, so only exact copies of those are found.
-    training = Training(TrainingSums(1, 1), seen, found.sketches[:0], [])
-    independence = find_independent(
-        found, labels, training, extraction.backend.threads, exact_only=exact_only
+
+    def judged(trained_on: Array) -> Independence:
+        # A bundle has no sketches of its training images, so only exact copies of those are found.
+        training = Training(TrainingSums(1, 1), trained_on, found.sketches[:0], [])
+        threads = extraction.backend.threads
+        return find_independent(found, labels, training, threads, exact_only=exact_only)
+
+    independence, stored, in_bank = judged(seen), source.rows().validation, _in_bank(source)
+    own, banked = (
+        np.isin(independence.groups, independence.groups[np.isin(found.digests, stored[rows])])
+        for rows in (~in_bank, in_bank)
     )
+    if (own & independence.trained_on).any():  # `seen` has the other shots of its own scenes too
+        independence = judged(np.setdiff1d(seen, found.digests[own & ~banked]))
     kept = independence.kept
     if strictly:
-        independence.report([images.paths[at] for at in found.positions], log)
+        # The bank's half of the original images stays out, but is no fault in the set.
+        rest = ~(banked & own.any())
+        by_row = ("groups", "trained_on", "disputed", "classes")
+        told = replace(independence, **{n: getattr(independence, n)[rest] for n in by_row})
+        told.report([images.paths[at] for at in found.positions[rest]], log)
         if len(kept) and (labels != UNLABELLED).any():
             classes = Classes.of_bundle(source.manifest)
             check_accuracy(found.predicted[kept], labels[kept], classes, log)
