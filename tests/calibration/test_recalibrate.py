@@ -139,6 +139,21 @@ def test_the_original_validation_images_will_do(
     assert np.array_equal(found, expected)
 
 
+def test_a_handful_of_validation_images_is_refused(digits, tmp_path):
+    """Costs need no least number of images, but from one, no score has a σ."""
+    paths, out = scenes(digits, 5, "test"), tmp_path / "new"
+    bundle = RELEASED.parents[1] / "format-2/bundle"
+    with pytest.raises(UsageError, match="Only 4 validation"):
+        recalibrate(bundle, val=changed(paths[:4], tmp_path / "4", Image.Image.copy), out=out)
+    val = changed(paths, tmp_path / "5", Image.Image.copy)
+    moved = min(val.glob("*/*"))
+    (wrong := val / str((int(moved.parent.name) + 1) % 10)).mkdir(exist_ok=True)
+    moved.rename(wrong / moved.name)
+    with pytest.raises(UsageError, match="second opinion"):
+        recalibrate(bundle, val=val, out=out)
+    assert not out.exists()
+
+
 def test_format_1_needs_its_validation_images_once(digits, turned, tmp_path):
     out = tmp_path / "new"
     with pytest.raises(UsageError, match=r"format 1.*Give --val"):

@@ -27,6 +27,8 @@ from sircplus_calibration.renewal.offered import Offered
 
 # Every request is compared with each of them.
 MOST_OUTLIERS = 4 * MAX_EXAMPLES
+# As in calibration. From fewer images, σ is noise or zero.
+FEWEST_ROWS = 5
 _SIGNIFICANCE = 0.01
 
 
@@ -88,6 +90,8 @@ def plan_rows(
     digests = np.concatenate([*(each.outputs.digests for each in new), old.validation[staying]])
     labels = np.concatenate([*(each.labels for each in new), old.labels[staying]])
     digests, order = np.unique(digests, return_index=True)  # a newer label wins
+    if len(order) < FEWEST_ROWS:
+        raise UsageError(f"Only {len(order)} validation image(s) count. Give --val a few hundred.")
     labels = np.full(len(order), UNLABELLED) if (labels == UNLABELLED).any() else labels[order]
     reserved = reserve(digests, ~np.isin(digests, old.validation[~old.reserved]))
     if new:

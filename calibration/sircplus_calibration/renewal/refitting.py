@@ -25,7 +25,7 @@ from sircplus_calibration.fitting.opinion_plan import in_view
 from sircplus_calibration.fitting.scoring import join_tables
 from sircplus_calibration.renewal.base_scores import base_columns, recentred
 from sircplus_calibration.renewal.more_outliers import known_columns, with_more_outliers
-from sircplus_calibration.renewal.plan import Plan
+from sircplus_calibration.renewal.plan import FEWEST_ROWS, Plan
 
 Files = dict[str, bytes]
 
@@ -136,6 +136,11 @@ class _Refitter:
         encoded = Encoded(precision, source.read(names.graph), 0, head, sets)
         table = encoded.table("validation", main.variant.recipe, main.scores)
         right, _ = encoded.guides(table, self.plan.rows)
+        if right.sum() < FEWEST_ROWS:
+            raise UsageError(
+                f"The second opinion cannot be fitted on {right.sum()} correctly classified "
+                "image(s) of the classes that it knows. Give --val a few hundred."
+            )
         return Opinion.fit(record, encoded, table.rows(right), probes)
 
     def _run(
