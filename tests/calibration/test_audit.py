@@ -130,6 +130,15 @@ def test_damaged_and_moved_files(folder):
         audit(folder / "accepted")
 
 
+def test_a_labelling_tools_sidecars_are_not_the_images(folder):
+    images = [folder / f"accepted/{key}.png" for key in IDS]
+    for key in IDS:
+        for suffix in ("txt", "xml", "png.xmp", "png.json"):
+            (folder / f"accepted/{key}.{suffix}").write_text("dog")
+    images[0].unlink()
+    assert [image.path for image in read_review(folder).images] == [None, *images[1:]]
+
+
 def test_a_released_folder_asks_for_its_shares(tmp_path):
     with pytest.raises(UsageError, match=r"--review-accepted 0\.02 --review-rejected 0\.25"):
         audit(RELEASED)

@@ -12,6 +12,7 @@ from typing import NamedTuple, Self, TypeVar
 from pydantic import BaseModel, Field, ValidationError
 
 from sircplus.errors import UsageError
+from sircplus.images.files import has_image_suffix
 from sircplus.review import layout
 from sircplus.review.layout import BundleNote, Decision, LabelFile, Missed, Record
 
@@ -155,10 +156,10 @@ class ReviewReader:
                 key, _, suffix = entry.name.partition(".")
                 if entry.is_dir(follow_symlinks=False):
                     folders.append(Path(entry.path))  # images may have been sorted into it
-                elif suffix != "json":
-                    files[key] = entry.path
-                elif layout.is_prediction_id(key):
+                elif suffix == "json" and layout.is_prediction_id(key):
                     records[key] = folder
+                elif suffix == "image" or has_image_suffix(entry.name):  # and not a tool's sidecar
+                    files[key] = entry.path
         images = {}
         for key, folder in records.items():
             file, label = files.get(key), labels.get(key)
