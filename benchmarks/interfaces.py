@@ -2,6 +2,7 @@
 
 import random
 import subprocess
+import sys
 import tempfile
 import time
 from collections import defaultdict
@@ -23,9 +24,9 @@ from sircplus import SelectiveClassifier
 from sircplus.images.files import walk_images
 from sircplus.process import claim_process
 
-_ROUNDS, _SECONDS, _CLIENTS = 3, 2.5, 32
-_BATCH, _LONE_IMAGES = 16, 40
-_LARGE_IMAGES, _LARGE_COPIES = 48, 6
+_ROUNDS, _SECONDS, _CLIENTS = 2, 2, 32
+_BATCH, _LONE_IMAGES = 16, 32
+_LARGE_IMAGES, _LARGE_COPIES = 48, 5
 
 
 def features(data: Path) -> dict[str, dict[str, object]]:
@@ -45,32 +46,30 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def job(name: str, *paths: Path, **keywords: object) -> list[str]:
-    """Its seconds as a command and in Python, each from an empty cache."""
+def timed_job(caches: Path, name: str, *paths: Path, **keywords: object) -> list[str]:
+    """Its seconds as a command and in Python. Each has a cache of its own for each kind of job."""
     times = []
-    for in_python in (False, True):
-        with tempfile.TemporaryDirectory() as cache:
-            given = keywords | ({} if name in ("retarget", "audit") else {"cache": cache})
-            command = [*SIRCPLUS, name, *map(str, paths), *as_options(given)]
-            work = partial(subprocess.run, command, check=True, capture_output=True)
-            if in_python:
-                work = partial(getattr(sircplus_calibration, name), *paths, **given)
-            times.append(f"{seconds(work):.1f}")
+    for interface in ("command", "python"):
+        cached = name not in ("retarget", "audit")
+        given = keywords | ({"cache": caches / interface / name} if cached else {})
+        command = [*SIRCPLUS, name, *map(str, paths), *as_options(given)]
+        work = partial(subprocess.run, command, check=True, stdout=sys.stderr)
+        if interface == "python":
+            work = partial(getattr(sircplus_calibration, name), *paths, **given)
+        times.append(f"{seconds(work):.1f}")
     return times
 
 
 def jobs(space: Workspace, task: str, bundles: dict[str, Path], folder: Path) -> None:
     data, rows, device = space.data / task, [], {"device": space.device}
+    job = partial(timed_job, folder / "caches")
     for name, keywords in features(data).items():
         times = job("calibrate", **space.inputs(task), **keywords, out=bundles[name])
         rows.append([f"`calibrate`: {name}", *times])
     plain, cascade = bundles["Default"], bundles["`--fast-model auto`"]
     (folder / "served").symlink_to(plain.resolve())
-    review, out, sets = (
-        folder / "review",
-        folder / "out",
-        {"id": data / "test", "ood": data / "ood"},
-    )
+    review, out = folder / "review", folder / "out"
+    sets = {"id": data / "test", "ood": data / "ood"}
     with serving(folder, space.device) as client:
         label_all(client, review, send_traffic(client, data)[0])
     rows += [
@@ -113,7 +112,7 @@ def without_http(bundle: Path, device: str, folder: Path) -> list[float]:
 
 
 def answers(bundles: dict[str, Path], device: str, images: list[bytes], folder: Path) -> None:
-    """The features take turns, and each cell is the median of its rounds."""
+    """The features take turns, and each cell is the mean of its rounds."""
     (files := folder / "images").mkdir(parents=True)
     for number, image in enumerate(images):
         (files / f"{number:04}.jpg").write_bytes(image)
@@ -128,7 +127,7 @@ def answers(bundles: dict[str, Path], device: str, images: list[bytes], folder: 
             found[server.name].append(local + over_http(server, images))
     header = ["Feature", "`predict`", "`predict_many`", "Python, one: ms"]
     header += [f"HTTP, {_CLIENTS} at once", f"HTTP, batches of {_BATCH}", "HTTP, one: ms"]
-    rows = [[name, *np.median(rounds, axis=0).round(1)] for name, rounds in found.items()]
+    rows = [[name, *np.mean(rounds, axis=0).round(1)] for name, rounds in found.items()]
     size = np.mean(list(map(len, images))) / 1000
     print_table(f"JPEGs of {size:,.0f} kB, in images a second", header, rows)
 

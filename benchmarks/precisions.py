@@ -1,6 +1,7 @@
 """For which models a default calibration keeps INT8, over several splits of `val`, and its cost."""
 
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -45,20 +46,16 @@ def row(model: str, space: Workspace, splits: int, folder: Path) -> list[object]
         )
 
     calibrate(data / "val", folder / "fp32", "--precision=fp32")
-    exact, changes, speeds, partly = accuracy(bundle, "fp32", data / "test"), [], [], 0
+    exact, changes, partly = accuracy(bundle, "fp32", data / "test"), [], 0
     for seed in range(splits):
         cache = shutil.copytree(folder / "fp32", folder / f"cache-{seed}")
         calibrate(split_file(data / "val", seed, folder / "val.csv"), cache)
         manifest = read_manifest(bundle)
         if "int8" in manifest.operating_points:
-            times = manifest.provenance.milliseconds_per_image
-            speeds.append(times["main-fp32.onnx"] / times["main-int8.onnx"])
             changes.append(accuracy(bundle, "int8", data / "test") - exact)
             partly += any("too sensitive" in note for note in manifest.provenance.notes)
-    cells = [f"`{model}`", len(speeds) - partly, partly, splits - len(speeds)]
-    if speeds:
-        cells += [f"{np.median(speeds):.1f}×", f"{min(changes):+.1f} to {max(changes):+.1f}"]
-    return cells
+    span = f"{min(changes):+.1f} to {max(changes):+.1f}" if changes else ""
+    return [f"`{model}`", len(changes) - partly, partly, splits - len(changes), span]
 
 
 def main() -> None:
@@ -72,7 +69,8 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             space = Workspace(given.data, given.work, "cpu")
             rows.append(row(model, space, given.splits, Path(folder)))
-    header = ["Model", "Whole", "In part", "Dropped", "Speed", "Top-1 on `test`, points"]
+        print(*rows[-1], file=sys.stderr)
+    header = ["Model", "Whole", "In part", "Dropped", "Top-1 on `test`, points"]
     print_table("INT8, by the number of splits", header, rows)
 
 
