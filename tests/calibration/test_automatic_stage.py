@@ -7,16 +7,20 @@ import pytest
 import torch
 from PIL import Image
 from torch import nn
+from torchvision.models import ResNet50_Weights
 
 from sircplus import SelectiveClassifier
-from sircplus.bundle.manifest import Target
+from sircplus.bundle.manifest import Prices, Target
 from sircplus.bundle.reading import Bundle, read_manifest
 from sircplus.bundle.stored_scores import CalibrationRows, StoredScores
 from sircplus.errors import UsageError
 from sircplus_calibration import evaluate, recalibrate, retarget
 from sircplus_calibration.fitting.automatic_head import held_out_ranks, unflattered
+from sircplus_calibration.fitting.automatic_plan import is_imagenet
 from sircplus_calibration.fitting.cascade import HELD_OUT_RANK, choose_exit
+from sircplus_calibration.fitting.operating_point import warn_if_cascade_is_slower
 from sircplus_calibration.fitting.opinion_head import Embedded, OpinionHead
+from sircplus_calibration.run_log import RunLog
 from tests.support.models import export
 
 
@@ -49,8 +53,8 @@ def automatic(calibrate_digits, encoder, monkeypatch):
     return run
 
 
-def answers_for(bundle, folder):
-    paths = sorted(folder.glob("*/*"))
+def answers_for(bundle, folder, pattern="*/*"):
+    paths = sorted(folder.glob(pattern))
     answers = list(SelectiveClassifier.load(bundle, device="cpu").predict_many(paths))
     right = [a.prediction.label == path.parent.name for a, path in zip(answers, paths, strict=True)]
     return np.array(right), *np.array([(a.accepted, a.stage == 0) for a in answers]).T
@@ -98,6 +102,55 @@ def test_a_second_opinion_sees_early_answers_too(automatic, small_onnx, encoder,
     for point in manifest.operating_points.values():
         assert ["second_vote" in v.recipe.score_names for v in manifest.variants(point)] == [1, 1]
     assert answers_for(bundle, tmp_path / "unseen")[1].mean() < 0.2
+
+
+@pytest.mark.parametrize("images", [0, 3])
+def test_a_class_that_the_head_cannot_learn_is_left_to_the_main_model(
+    automatic, bundle, digits, tmp_path, images
+):
+    sets = {name: shutil.copytree(digits / name, tmp_path / name) for name in ("train", "val")}
+    for name, kept in (("train", images), ("val", 1)):
+        for path in sorted((sets[name] / "8").iterdir())[kept:]:
+            path.unlink()
+    if not images:
+        (sets["train"] / "8").rmdir()
+    cascade = automatic(**sets)
+    right, _, early = answers_for(cascade, digits / "test", "8/*")
+    assert (early & ~right).mean() < 0.1
+    assert "such as '8'" in " ".join(read_manifest(cascade).provenance.notes)
+
+
+def test_only_imagenet_in_its_own_order_gets_a_published_classifier():
+    names, log = list(ResNet50_Weights.DEFAULT.meta["categories"]), RunLog()
+    assert is_imagenet(names, log)
+    names[71], names[105] = names[105], names[71]
+    assert not is_imagenet(names, log)
+    assert "2 class(es), such as 'koala'" in log.notes[0]
+
+
+def test_a_cascade_that_has_become_the_slower_is_pointed_out(automatic, caplog):
+    bundle = Bundle.open(automatic(precision="fp32"))
+    warn_if_cascade_is_slower(bundle)
+    assert "save time" not in caplog.text
+    bundle.manifest.provenance.milliseconds_per_image["fast-fp32.onnx"] = 999
+    warn_if_cascade_is_slower(bundle)
+    assert "save time" in caplog.text
+
+
+def test_a_dear_mistake_holds_the_exit_back():
+    labels = (np.arange(1000) == 800).astype(int)
+    rows = CalibrationRows(np.arange(1000), labels, np.zeros(1000, bool), np.arange(0))
+    strangers = {"confidence": np.full(9, -1.0), "predicted": np.zeros(9, int)}
+    fast, main = (
+        StoredScores({"confidence": np.arange(1000.0), "predicted": said}, strangers, {})
+        for said in (0 * labels, labels)
+    )
+    target, prices = (
+        Target(kind="coverage", value=0.95),
+        Prices(wrong=5, review=1, missing={1: 100}),
+    )
+    assert choose_exit(fast, main, rows, target) < 200
+    assert choose_exit(fast, main, rows, target, prices) > 800
 
 
 def test_a_stage_that_saves_nothing_is_dropped(automatic):

@@ -1,5 +1,7 @@
 """The second opinion's head and weight, on embeddings that are drawn at random."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from sklearn.kernel_ridge import KernelRidge
@@ -10,7 +12,7 @@ from sircplus.scores.opinion_scores import NEARNESS, VOTE
 from sircplus.scores.recipe import ScoreTable
 from sircplus_calibration.fitting.opinion import Encoded, Opinion
 from sircplus_calibration.fitting.opinion_head import OUTLIER, Embedded, OpinionHead
-from sircplus_calibration.fitting.opinion_plan import evenly_by_class
+from sircplus_calibration.fitting.opinion_plan import bank_images, evenly_by_class
 from sircplus_calibration.fitting.opinion_weight import (
     Trial,
     held_out_classes,
@@ -18,6 +20,7 @@ from sircplus_calibration.fitting.opinion_weight import (
     opinion_secondaries,
     unknown_stake,
 )
+from sircplus_calibration.inputs import Images
 
 
 def draw(counts, seed):
@@ -116,6 +119,14 @@ def test_held_out_classes_look_unknown(classes):
     stand_ins = held_out_classes(head, images, labels, np.eye(classes)[labels], right)
     assert len(stand_ins[VOTE]) == len(labels)
     assert np.median(stand_ins[NEARNESS]) < np.quantile(right[NEARNESS], 0.1)
+
+
+def test_more_images_change_few_rows_of_the_bank():
+    def bank(numbers):
+        paths = [Path(f"{number}.jpg") for number in numbers]
+        return set(bank_images(Images(paths, np.array(numbers) % 5), 2000).paths)
+
+    assert len(bank(range(5010)) - bank(range(10, 5010))) <= 10
 
 
 def test_the_bank_takes_small_classes_whole():

@@ -11,7 +11,7 @@ from sircplus.arrays import Array
 from sircplus.bundle.stored_scores import UNLABELLED
 from sircplus_calibration.execution.extraction import Extraction, Features
 from sircplus_calibration.fitting.opinion_head import OUTLIER, Embedded, OpinionHead
-from sircplus_calibration.fitting.opinion_plan import evenly_by_class
+from sircplus_calibration.fitting.opinion_plan import bank_images
 from sircplus_calibration.fitting.study import Graph, Study, validate
 from sircplus_calibration.fitting.variant import FittedVariant
 from sircplus_calibration.graph.kernel_head import with_kernel_head
@@ -19,6 +19,8 @@ from sircplus_calibration.graph.precision import milliseconds_per_image
 
 # Every image is compared with each row, which must stay quick beside so small a network.
 _MAX_BANK = 2048
+_FEWEST_A_CLASS = 10
+_LEAST_SKILL = 0.75  # of the accuracy over all classes
 _FOLDS = 4
 _MOST_FLATTERY = 4
 # Votes lie about between 0 and 1. This much larger, they are logits.
@@ -36,6 +38,7 @@ class Headed:
     sets: dict[str, Features]
     held_out_ranks: Array
     logits: Callable[[Features], Array]
+    unlearned: Array
 
 
 def add_head(
@@ -63,6 +66,18 @@ def add_head(
         {name: replace(rows, logits=scale * votes[name]) for name, rows in sets.items()},
         ranks,
         lambda rows: scale * head.votes(Embedded.of(rows)),
+        unlearned_classes(head),
+    )
+
+
+def unlearned_classes(head: OpinionHead) -> Array:
+    """Those with too few images in the bank, or that it gets right far less often than others."""
+    labels = head.tensors["labels"]
+    known, count = labels != OUTLIER, len(head.covered)
+    right = head.own_answers(head.bank[known]) == labels[known]
+    images, hits = (np.bincount(labels[known], weights, count) for weights in (None, right))
+    return np.flatnonzero(
+        (images < _FEWEST_A_CLASS) | (hits < _LEAST_SKILL * right.mean() * images)
     )
 
 
@@ -113,17 +128,12 @@ def _bank(
     study: Study, graph: Graph, main: FittedVariant, extraction: Extraction
 ) -> tuple[Embedded, Array]:
     """An image without a label takes the main model's answer."""
-    train = study.inputs.train
-    assert train is not None
-    if (train.labels != UNLABELLED).any():
-        chosen = evenly_by_class(train.labels, _MAX_BANK)
-    else:
-        chosen = evenly_by_class(np.zeros_like(train.labels), _MAX_BANK)
-    paths = [train.paths[at] for at in chosen]
-    rows = extraction.collect(graph.content, paths, f"{graph.title}: training")
+    assert study.inputs.train is not None
+    train = bank_images(study.inputs.train, _MAX_BANK)
+    rows = extraction.collect(graph.content, train.paths, f"{graph.title}: training")
     _, mine, theirs = np.intersect1d(rows.digests, main.leaders.digests, return_indices=True)
     rows, answers = rows.rows(mine), main.leaders.classes[theirs, 0]
-    given = train.labels[chosen][rows.positions]
+    given = train.labels[rows.positions]
     return Embedded.of(rows), np.where(given == UNLABELLED, answers, given)
 
 

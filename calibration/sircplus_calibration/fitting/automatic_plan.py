@@ -1,8 +1,11 @@
 """`--fast-model auto`: the pretrained networks from which a first stage may be built."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
-from sircplus.errors import UsageError
+from sircplus.errors import UsageError, needs_extra
 from sircplus_calibration.encoders import Automatic, load_encoder
 from sircplus_calibration.graph.network import Network
 from sircplus_calibration.inputs import Inputs, load_fast_model
@@ -13,7 +16,6 @@ _SMALL = "mobilenetv4_conv_small.e2400_r224_in1k"
 # Each list has the quickest first.
 CLASSIFIERS = [_SMALL, "efficientnet_lite0.ra_in1k"]
 ENCODERS = [Automatic("--fast-checkpoint", _SMALL, side) for side in (128, 224)]
-_IMAGENET_ENDS = {0: ("n01440764", "tench"), 999: ("n15075141", "toilet tissue")}
 
 
 @dataclass(frozen=True)
@@ -28,9 +30,8 @@ def load_candidates(options: CalibrateOptions, inputs: Inputs, log: RunLog) -> C
     """Before any pass over the images, so that a failed download costs none."""
     shared, given = inputs.preprocessing, options.fast_checkpoint
     with log.step("Loading the candidates for the fast model"):
-        if _is_imagenet(inputs) and not given:
-            each = (replace(options, fast_model=f"timm:{name}") for name in CLASSIFIERS)
-            return Candidates([load_fast_model(o, inputs.main, shared, log) for o in each], False)
+        if not given and is_imagenet(inputs.classes.names, log):
+            return Candidates([_classifier(n, options, inputs, log) for n in CLASSIFIERS], False)
         if inputs.train is None:
             raise UsageError(
                 "--fast-model auto learns your classes from --train. Give some images there; they "
@@ -47,9 +48,38 @@ def load_candidates(options: CalibrateOptions, inputs: Inputs, log: RunLog) -> C
         return Candidates(list(networks.values()), True)
 
 
-def _is_imagenet(inputs: Inputs) -> bool:
-    classes = inputs.classes
-    return inputs.main.class_count == 1000 and all(
-        any(output in classes.candidates(name) for name in names)
-        for output, names in _IMAGENET_ENDS.items()
-    )
+def is_imagenet(names: Sequence[str], log: RunLog) -> bool:
+    """Every output must be named as ImageNet's is: --val may hold no image of one that differs."""
+    with needs_extra("torch", "--fast-model auto"):
+        from timm.data import ImageNetInfo
+    info: Any = ImageNetInfo()
+    if len(names) != info.num_classes():
+        return False
+    others = []
+    for index, name in enumerate(names):
+        usual = [info.index_to_label_name(index), *info.index_to_description(index).split(",")]
+        if not any(_letters(each) in _letters(name) for each in usual):
+            others.append(name)
+    if 0 < len(others) < len(names) / 2:
+        log.note(
+            f"{len(others)} class(es), such as {others[0]!r}, are not named as ImageNet's are at "
+            f"their place, so --fast-model auto learns from --train. If they are the same, give "
+            f"--fast-model timm:{_SMALL}."
+        )
+    return not others
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def _classifier(name: str, options: CalibrateOptions, inputs: Inputs, log: RunLog) -> Network:
+    published = replace(options, fast_model=f"timm:{name}")
+    try:
+        return load_fast_model(published, inputs.main, inputs.preprocessing, log)
+    except UsageError as error:
+        cause = str(error.__cause__ or error).strip().partition("\n")[0].rstrip(".")
+        raise UsageError(
+            f"--fast-model auto cannot load timm/{name}: {cause}. To work offline, give "
+            f"--fast-model timm:{_SMALL}, and that model's weights as --fast-checkpoint."
+        ) from error

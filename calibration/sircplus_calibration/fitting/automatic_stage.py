@@ -15,7 +15,12 @@ from sircplus.scores.recipe import Recipe, ScoreTable
 from sircplus.statistics import Statistics
 from sircplus_calibration.execution.extraction import Extraction, Features
 from sircplus_calibration.fitting.agreement import Leaders
-from sircplus_calibration.fitting.automatic_head import add_head, main_held_out_ranks, unflattered
+from sircplus_calibration.fitting.automatic_head import (
+    Headed,
+    add_head,
+    main_held_out_ranks,
+    unflattered,
+)
 from sircplus_calibration.fitting.automatic_plan import Candidates
 from sircplus_calibration.fitting.cascade import with_held_out_ranks
 from sircplus_calibration.fitting.faster_variant import faster_graph
@@ -26,6 +31,7 @@ from sircplus_calibration.fitting.sound_int8 import DroppedError, Fidelity
 from sircplus_calibration.fitting.study import Graph, Study, exact_graph, validate
 from sircplus_calibration.fitting.variant import FittedVariant, informed, stored_columns
 from sircplus_calibration.graph.network import Network
+from sircplus_calibration.run_log import RunLog
 
 Lineups = dict[Precision, list[FittedVariant]]
 
@@ -87,8 +93,7 @@ def _stages(
             stages.append(_stage(study, graph, sets, main, None, extraction))
             return Fidelity(Leaders.of(sets["validation"]))
         headed = add_head(study, graph, sets, main, extraction)
-        own = headed.held_out_ranks
-        ranks = np.column_stack([own, unflattered(main_ranks, own)])
+        ranks = _held_out_ranks(study, headed, main_ranks, extraction.log)
         stages.append(_stage(study, headed.graph, headed.sets, main, ranks, extraction))
         return Fidelity(Leaders.of(headed.sets["validation"]), logits=headed.logits)
 
@@ -98,6 +103,24 @@ def _stages(
         if main.precision != "fp32":
             add_stage(faster_graph(study, exact, fidelity, main.precision, extraction))
     return stages
+
+
+def _held_out_ranks(study: Study, headed: Headed, main_ranks: Array, log: RunLog) -> Array:
+    """To a head, a class that it has not learned is like a held-out one. But the main model knows
+    it, so every early answer for it is a new mistake, which --val may be too small to show."""
+    own, unlearned = headed.held_out_ranks, headed.unlearned
+    if np.isnan(own).all():
+        log.note("--fast-model auto needs a few images each of two classes or more in --train.")
+        raise DroppedError
+    if not len(unlearned):
+        return np.column_stack([own, unflattered(main_ranks, own)])
+    if headed.graph.precision == "fp32":
+        log.note(
+            f"{headed.graph.network.name} cannot learn {len(unlearned):,} class(es) from --train, "
+            f"such as {study.inputs.classes.names[unlearned[0]]!r}, so it may answer far less. "
+            "More images of them would help."
+        )
+    return np.column_stack([own, np.zeros_like(own)])
 
 
 def _outputs(

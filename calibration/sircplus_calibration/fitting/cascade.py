@@ -4,10 +4,11 @@ import numpy as np
 from scipy.optimize import isotonic_regression
 
 from sircplus.arrays import Array, Tensors
-from sircplus.bundle.manifest import Target
+from sircplus.bundle.manifest import Prices, Target
 from sircplus.bundle.stored_scores import CalibrationRows, StoredScores
 from sircplus.decision import Rule, before_threshold
 from sircplus.scores.recipe import ScoreTable
+from sircplus_calibration.fitting.costs import mistake_costs
 
 # A fast stage's validation column: the share of the other images that were less confident than this
 # one, under a head that had never seen its class; on that stage's features, and on the main
@@ -33,9 +34,16 @@ def exit_rows(rows: CalibrationRows, target: Target) -> Array:
 
 
 def choose_exit(
-    fast: StoredScores, main: StoredScores, rows: CalibrationRows, target: Target
+    fast: StoredScores,
+    main: StoredScores,
+    rows: CalibrationRows,
+    target: Target,
+    prices: Prices | None = None,
 ) -> float | None:
-    """The lowest exit confidence down to which risk holds; None if the fast model cannot help."""
+    """The lowest exit confidence down to which risk holds; None if the fast model cannot help.
+
+    With `prices`, a mistake counts as many times as it is dearer than an ordinary one.
+    """
     used = exit_rows(rows, target)
     labels = (rows.labels if rows.labelled else main.validation["predicted"])[used]
     stages = [ScoreTable(scores.validation).rows(used) for scores in (fast, main)]
@@ -52,7 +60,8 @@ def choose_exit(
             return None
         rule = Rule(threshold, exit_confidence)
         accepted = rule.decide(stages).accepted
-        known = [1 - (accepted & right).mean(), (accepted & ~right).mean()]
+        weights = mistake_costs(prices, answers.predicted, labels) / prices.wrong if prices else 1
+        known = [1 - (accepted & right).mean(), (weights * (accepted & ~right)).mean()]
         unknown = [rule.decide(both).accepted.mean() for both in strangers]
         return np.array([*known, *unknown, _held_out_accepted(stages, labels, rule)])
 

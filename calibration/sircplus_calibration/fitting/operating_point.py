@@ -16,7 +16,7 @@ from sircplus.errors import UsageError
 from sircplus.reasons import fit_usual, reasons
 from sircplus_calibration.fitting.costs import folds, image_costs, mean_cost, mixed
 from sircplus_calibration.fitting.rules import RuleFit
-from sircplus_calibration.run_log import RunLog
+from sircplus_calibration.run_log import RunLog, logger
 
 _WIDE_INTERVAL = 0.1
 
@@ -56,6 +56,19 @@ def fit_operating_points(bundle: Bundle, target: Target) -> dict[Precision, Oper
         name: fit_operating_point(bundle.scored_variants(point), rows, target, tried)
         for name, point in bundle.manifest.operating_points.items()
     }
+
+
+def warn_if_cascade_is_slower(bundle: Bundle) -> None:
+    """A new target or new images can leave the fast model too little to answer."""
+    manifest = bundle.manifest
+    point = manifest.operating_points[manifest.fastest_precision]
+    measured = manifest.provenance.milliseconds_per_image
+    times = [measured.get(variant.graph, 0) for variant in manifest.variants(point)]
+    if point.mean_time(times) > times[-1]:
+        logger.warning(
+            "The fast model now answers too few images to save time. Calibrate again, with "
+            "--fast-model auto or with none."
+        )
 
 
 def warn_if_rough(point: OperatingPoint, images: int, log: RunLog) -> None:

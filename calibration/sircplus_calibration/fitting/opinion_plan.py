@@ -1,5 +1,7 @@
 """`--second-opinion`: its encoder, the images of its bank, and the encoder's pass over them."""
 
+import os
+import zlib
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -49,8 +51,7 @@ def plan_opinion(spec: str, inputs: Inputs, log: RunLog) -> OpinionPlan | None:
     train, val, classes = inputs.train, inputs.val.labels, inputs.main.class_count
     val = val[val != UNLABELLED]
     if train and (train.labels != UNLABELLED).any():
-        chosen = evenly_by_class(train.labels)
-        train = Images([train.paths[at] for at in chosen], train.labels[chosen])
+        train = bank_images(train)
         banked = train.labels
     elif len(val):
         train, banked = None, val[::2][evenly_by_class(val[::2])]
@@ -73,14 +74,20 @@ def plan_opinion(spec: str, inputs: Inputs, log: RunLog) -> OpinionPlan | None:
 
 
 def evenly_by_class(labels: Array, limit: int = MAX_BANK) -> Array:
-    """The places of up to `limit` labelled rows: a small class whole, a large one thinned."""
+    """The places of up to `limit` labelled rows: a small class whole, a large one's first."""
     classes, counts = np.unique(labels[labels != UNLABELLED], return_counts=True)
     most = max((n for n in range(1, limit + 1) if np.minimum(counts, n).sum() <= limit), default=1)
-    chosen = [
-        np.flatnonzero(labels == label)[np.linspace(0, count - 1, min(count, most)).astype(int)]
-        for label, count in zip(classes, counts, strict=True)
-    ]
+    chosen = [np.flatnonzero(labels == label)[:most] for label in classes]
     return np.sort(np.concatenate(chosen))[:limit]
+
+
+def bank_images(train: Images, limit: int = MAX_BANK) -> Images:
+    """Evenly by class, if there are labels. Drawn by name, so that more images change few."""
+    lots = [zlib.crc32(os.fsencode(path.name)) for path in train.paths]
+    order, labelled = np.argsort(lots, kind="stable"), (train.labels != UNLABELLED).any()
+    drawn = order[evenly_by_class(train.labels[order], limit)] if labelled else order[:limit]
+    chosen = np.sort(drawn)
+    return Images([train.paths[at] for at in chosen], train.labels[chosen])
 
 
 def encode(

@@ -65,7 +65,8 @@ class RuleFit:
         # The exit must keep the main model's quality, and pay for whatever class the fast one says.
         fast, main = (RuleFit([stage], rows, target).rule() for stage in self.stages)
         share = float(main.decide(self.columns[1:]).accepted.mean().clip(0.001, 0.999))
-        planned = choose_exit(scores[0], scores[1], rows, Target(kind="coverage", value=share))
+        as_many = Target(kind="coverage", value=share)
+        planned = choose_exit(scores[0], scores[1], rows, as_many, target.prices)
         if planned is None:
             return None
         own = (t for c, t in fast.class_thresholds.items() if c not in target.always_review)

@@ -12,7 +12,8 @@ from sircplus_calibration.fitting.independence import Independence
 
 # With fewer images than this, half of them could neither fit a recipe nor test a guarantee.
 FEWEST_TO_RESERVE = 60
-_FEWEST = 5
+# From fewer images, σ is noise or zero.
+FEWEST_ROWS = 5
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ def split_validation(
     reserved.
     """
     kept, groups = independence.kept, independence.groups
-    if len(kept) < _FEWEST:
+    if len(kept) < FEWEST_ROWS:
         raise UsageError(
             f"--val has only {len(kept)} distinct readable image(s). Give a few hundred."
         )

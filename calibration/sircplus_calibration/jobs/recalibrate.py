@@ -10,7 +10,11 @@ from sircplus.errors import BundleError
 from sircplus_calibration.data.classes import Classes
 from sircplus_calibration.execution.extraction import extracting
 from sircplus_calibration.execution.workers import open_workers
-from sircplus_calibration.fitting.operating_point import fit_operating_points, warn_if_rough
+from sircplus_calibration.fitting.operating_point import (
+    fit_operating_points,
+    warn_if_cascade_is_slower,
+    warn_if_rough,
+)
 from sircplus_calibration.fitting.targets import changed_target
 from sircplus_calibration.jobs.arguments import takes
 from sircplus_calibration.options import RecalibrateOptions
@@ -62,7 +66,9 @@ def recalibrate(options: RecalibrateOptions) -> Bundle:
     changes["independent_images"] = independent
     changes["counts"] = old.counts.model_copy(update=counts)
     messages = {"notes": tuple(log.notes), "warnings": (*log.warnings, *_inherited(old))}
-    publish(derived(source, changes, files, **messages), options.out)
+    bundle = derived(source, changes, files, **messages)
+    warn_if_cascade_is_slower(bundle)
+    publish(bundle, options.out)
     return Bundle.open(options.out)
 
 

@@ -2,7 +2,10 @@
 
 from sircplus.bundle.reading import Bundle
 from sircplus.errors import UsageError
-from sircplus_calibration.fitting.operating_point import fit_operating_points
+from sircplus_calibration.fitting.operating_point import (
+    fit_operating_points,
+    warn_if_cascade_is_slower,
+)
 from sircplus_calibration.fitting.targets import changed_target
 from sircplus_calibration.jobs.arguments import takes
 from sircplus_calibration.options import RetargetOptions
@@ -28,5 +31,7 @@ def retarget(options: RetargetOptions) -> Bundle:
     check_destination(options.out)
     points = fit_operating_points(source, target)
     changes = {"target": target, "operating_points": points, **options.naming}
-    publish(derived(source, changes, {}), options.out)
+    bundle = derived(source, changes, {})
+    warn_if_cascade_is_slower(bundle)
+    publish(bundle, options.out)
     return Bundle.open(options.out)

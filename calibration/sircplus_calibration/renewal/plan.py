@@ -17,7 +17,7 @@ from sircplus_calibration.execution.extraction import Extraction, Features
 from sircplus_calibration.fitting.independence import Independence, find_independent
 from sircplus_calibration.fitting.known_outliers import MAX_EXAMPLES
 from sircplus_calibration.fitting.opinion import base_recipe
-from sircplus_calibration.fitting.split import FEWEST_TO_RESERVE, reserve
+from sircplus_calibration.fitting.split import FEWEST_ROWS, FEWEST_TO_RESERVE, reserve
 from sircplus_calibration.fitting.study import synthetic_from
 from sircplus_calibration.fitting.sums import TrainingSums
 from sircplus_calibration.fitting.training import Training
@@ -27,8 +27,6 @@ from sircplus_calibration.renewal.offered import Offered
 
 # Every request is compared with each of them.
 MOST_OUTLIERS = 4 * MAX_EXAMPLES
-# As in calibration. From fewer images, σ is noise or zero.
-FEWEST_ROWS = 5
 _SIGNIFICANCE = 0.01
 
 

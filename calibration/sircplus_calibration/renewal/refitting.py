@@ -23,9 +23,10 @@ from sircplus_calibration.fitting.opinion import Encoded, Opinion, base_recipe
 from sircplus_calibration.fitting.opinion_head import OUTLIER, Embedded, OpinionHead
 from sircplus_calibration.fitting.opinion_plan import in_view
 from sircplus_calibration.fitting.scoring import join_tables
+from sircplus_calibration.fitting.split import FEWEST_ROWS
 from sircplus_calibration.renewal.base_scores import base_columns, recentred
 from sircplus_calibration.renewal.more_outliers import known_columns, with_more_outliers
-from sircplus_calibration.renewal.plan import FEWEST_ROWS, Plan
+from sircplus_calibration.renewal.plan import Plan
 
 Files = dict[str, bytes]
 
