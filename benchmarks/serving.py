@@ -139,20 +139,19 @@ def fastest(candidates: Sequence[Contender], images: list[bytes], clients: int =
 def same_graph(
     space: Workspace, race: Race, setups: list[Tuning], workers: str, tasks: Sequence[str]
 ) -> None:
-    """The best peer, given the graph that sircplus serves by default. It is chosen once."""
+    """The peers get the graph that sircplus serves by default. After one task, two are left."""
     device = space.device
     for task in tasks:
         bundle, cascade = space.bundle("default", task=task), space.cascade_bundle(task)
         manifest = read_manifest(bundle)
         judged = Judged.read(space.data / task, manifest)
         peers = [setup.contender(bundle, device, manifest.fastest_precision) for setup in setups]
-        peer = fastest(peers, judged.known) if len(peers) > 1 else peers[0]
-        setups = [setups[peers.index(peer)]]
         own = [ours("sircplus", bundle, device, workers), ours(AUTOMATIC, cascade, device, workers)]
-        with started([peer, *own], judged.known[0]):
-            results = race.run([peer, *own], judged.known, CLIENTS)
-            report(f"{task}/test", results, [peer, *own], [peer])
+        with started([*peers, *own], judged.known[0]):
+            results = race.run([*peers, *own], judged.known, CLIENTS)
+            report(f"{task}/test", results, [*peers, *own], peers)
             judged.report(own)
+        setups = [setups[at] for at in np.argsort([-best_rate(results, p) for p in peers])[:2]]
 
 
 def photos(space: Workspace, race: Race, setups: list[Tuning], workers: str) -> None:

@@ -15,7 +15,11 @@ from sircplus.bundle.reading import Bundle, read_manifest
 from sircplus.bundle.stored_scores import CalibrationRows, StoredScores
 from sircplus.errors import UsageError
 from sircplus_calibration import evaluate, recalibrate, retarget
-from sircplus_calibration.fitting.automatic_head import held_out_ranks, unflattered
+from sircplus_calibration.fitting.automatic_head import (
+    held_out_ranks,
+    unflattered,
+    unlearned_classes,
+)
 from sircplus_calibration.fitting.automatic_plan import is_imagenet
 from sircplus_calibration.fitting.cascade import HELD_OUT_RANK, choose_exit
 from sircplus_calibration.fitting.operating_point import warn_if_cascade_is_slower
@@ -53,8 +57,8 @@ def automatic(calibrate_digits, encoder, monkeypatch):
     return run
 
 
-def answers_for(bundle, folder, pattern="*/*"):
-    paths = sorted(folder.glob(pattern))
+def answers_for(bundle, folder):
+    paths = sorted(folder.glob("*/*"))
     answers = list(SelectiveClassifier.load(bundle, device="cpu").predict_many(paths))
     right = [a.prediction.label == path.parent.name for a, path in zip(answers, paths, strict=True)]
     return np.array(right), *np.array([(a.accepted, a.stage == 0) for a in answers]).T
@@ -104,20 +108,23 @@ def test_a_second_opinion_sees_early_answers_too(automatic, small_onnx, encoder,
     assert answers_for(bundle, tmp_path / "unseen")[1].mean() < 0.2
 
 
-@pytest.mark.parametrize("images", [0, 3])
-def test_a_class_that_the_head_cannot_learn_is_left_to_the_main_model(
-    automatic, bundle, digits, tmp_path, images
-):
-    sets = {name: shutil.copytree(digits / name, tmp_path / name) for name in ("train", "val")}
-    for name, kept in (("train", images), ("val", 1)):
-        for path in sorted((sets[name] / "8").iterdir())[kept:]:
-            path.unlink()
-    if not images:
-        (sets["train"] / "8").rmdir()
-    cascade = automatic(**sets)
-    right, _, early = answers_for(cascade, digits / "test", "8/*")
-    assert (early & ~right).mean() < 0.1
-    assert "such as '8'" in " ".join(read_manifest(cascade).provenance.notes)
+def test_with_a_class_missing_every_early_stranger_counts_as_a_loss(automatic, digits, tmp_path):
+    train = shutil.copytree(digits / "train", tmp_path / "train")
+    shutil.rmtree(train / "8")
+    bundle = Bundle.open(automatic(train=train))
+    ranks = bundle.scores(bundle.manifest.stages[0].variants["fp32"]).validation[HELD_OUT_RANK]
+    early = bundle.manifest.operating_points["fp32"].expected.early_exit_rate.value
+    assert (ranks[:, 0] > 1 - early).mean() < 0.025
+    assert not ranks[:, 1].any()
+    assert "such as '8'" in " ".join(bundle.manifest.provenance.notes)
+
+
+def test_a_head_has_not_learned_a_class_that_is_absent_rare_or_hidden_in_another():
+    labels = np.repeat([0, 1, 3, 4], [200, 200, 9, 30])
+    centres = 10 * np.eye(8)[np.where(labels == 4, 0, labels)]
+    rows = centres + np.random.default_rng(0).normal(size=centres.shape)
+    head = OpinionHead.fit(Embedded(np.arange(len(rows)), rows), labels, 5)
+    assert unlearned_classes(head).tolist() == [2, 3, 4]
 
 
 def test_only_imagenet_in_its_own_order_gets_a_published_classifier():
