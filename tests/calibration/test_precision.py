@@ -11,6 +11,7 @@ from torch import nn
 from sircplus import SelectiveClassifier
 from sircplus.backends.cpu import CpuBackend
 from sircplus.bundle.reading import Bundle, read_manifest
+from sircplus.decision import Rule
 from sircplus.images.preprocessing import Preprocessing
 from sircplus_calibration.execution import extraction
 from sircplus_calibration.execution.extraction import Features
@@ -39,6 +40,17 @@ def test_luck_drops_no_sound_variant_and_saves_no_harmful_one(lost, gained, drop
     chances = [lost, gained, 1 - lost - gained]
     splits = np.random.default_rng(0).choice([1, -1, 0], (1000, 700), p=chances)
     assert np.mean(list(map(is_harm, splits))) == pytest.approx(drops, abs=0.01)
+
+
+def test_a_worse_order_of_confidence_is_harm_and_a_lower_threshold_is_not():
+    truth, confidence = (np.arange(100) < 20).astype(int), np.arange(100.0)
+
+    def decisions(confidence, threshold):
+        return Rule(threshold).decide([{"confidence": confidence, "predicted": 0 * truth}])
+
+    exact, more = decisions(confidence, 20), faster_variant.more_accepted_mistakes
+    assert not more(exact, decisions(confidence, 5), truth).any()
+    assert more(exact, decisions(confidence[::-1], 20), truth).sum() == 20
 
 
 @pytest.mark.parametrize(("size", "sensitive"), [(300, False), (3e7, True)])

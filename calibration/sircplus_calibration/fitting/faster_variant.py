@@ -7,7 +7,7 @@ import numpy as np
 
 from sircplus.arrays import Array
 from sircplus.backends.base import Precision
-from sircplus.decision import Rule
+from sircplus.decision import Decisions, Rule
 from sircplus.errors import UsageError
 from sircplus_calibration.execution.extraction import Extraction
 from sircplus_calibration.fitting.agreement import MAX_LOSS, Leaders, is_harm
@@ -97,20 +97,24 @@ def _fit_checked(
 
     faster = fit_variant(study, graph, validation, extraction)
     _check(regret, exact.leaders.regret(faster.leaders))
-    _check(
-        "accepts and gets wrong {} more of the images",
-        1.0 * _accepted_and_wrong(study, faster, exact) - _accepted_and_wrong(study, exact, exact),
-    )
+    truth = rows.labels if rows.labelled else before  # without labels, fp32 counts as right
+    losses = more_accepted_mistakes(_decisions(study, exact), _decisions(study, faster), truth)
+    _check("accepts and gets wrong {} more of the images", losses)
     return faster
 
 
-def _accepted_and_wrong(study: Study, fitted: FittedVariant, exact: FittedVariant) -> Array:
-    """Without labels, an answer counts as wrong where it is not fp32's."""
-    rows = study.split.rows
-    point = fit_operating_point([fitted], rows, study.target, precisions_tried=2)
-    decisions = Rule.of(point).decide([fitted.scores.validation])
-    truth = rows.labels if rows.labelled else exact.scores.validation["predicted"]
-    return np.asarray(decisions.accepted & (decisions.predicted != truth))
+def _decisions(study: Study, fitted: FittedVariant) -> Decisions:
+    point = fit_operating_point([fitted], study.split.rows, study.target, precisions_tried=2)
+    return Rule.of(point).decide([fitted.scores.validation])
+
+
+def more_accepted_mistakes(exact: Decisions, faster: Decisions, truth: Array) -> Array:
+    """For each image, with both accepting as many. Each threshold falls where it does partly by
+    luck, which moves many images one way and would pass for harm."""
+    margins = np.where(faster.withheld, -np.inf, faster.confidence - faster.threshold)
+    accepted = (-margins).argsort(kind="stable").argsort() < exact.accepted.sum()
+    before = exact.accepted & (exact.predicted != truth)
+    return np.asarray(1.0 * (accepted & (faster.predicted != truth)) - before)
 
 
 def _check(finding: str, losses: Array) -> None:
