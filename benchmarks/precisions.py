@@ -18,7 +18,7 @@ from sircplus_calibration.data.datasets import read_dataset
 _LAST_BLOCK = "-resnet50"
 MODELS = (
     *("resnet50.tv_in1k", "resnet50.a1_in1k", "resnet18.a1_in1k"),
-    *OWN_MODELS,
+    *("fruit", "aerial"),
     *(task + _LAST_BLOCK for task in OWN_MODELS),
     *("mobilenetv3_large_100.ra_in1k", "mobilenetv3_small_100.lamb_in1k"),
 )
