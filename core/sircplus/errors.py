@@ -61,6 +61,11 @@ def describe(error: ValidationError) -> str:
     ).replace("Value error, ", "")
 
 
+def first_line(error: BaseException) -> str:
+    """Of a library's message, which may run to pages."""
+    return str(error).strip().partition("\n")[0]
+
+
 @contextmanager
 def needs_extra(extra: str, purpose: str) -> Iterator[None]:
     """Turn the failed import of an optional dependency into the command that installs it."""

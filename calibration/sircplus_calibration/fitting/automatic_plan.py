@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sircplus.errors import UsageError, needs_extra
+from sircplus.errors import UsageError, first_line, needs_extra
 from sircplus_calibration.encoders import Automatic, load_encoder
 from sircplus_calibration.graph.network import Network
 from sircplus_calibration.inputs import Inputs, load_fast_model
@@ -78,7 +78,7 @@ def _classifier(name: str, options: CalibrateOptions, inputs: Inputs, log: RunLo
     try:
         return load_fast_model(published, inputs.main, inputs.preprocessing, log)
     except UsageError as error:
-        cause = str(error.__cause__ or error).strip().partition("\n")[0].rstrip(".")
+        cause = first_line(error.__cause__ or error).rstrip(".")
         raise UsageError(
             f"--fast-model auto cannot load timm/{name}: {cause}. To work offline, give "
             f"--fast-model timm:{_SMALL}, and that model's weights as --fast-checkpoint."

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from sircplus.errors import UsageError, needs_extra
+from sircplus.errors import UsageError, first_line, needs_extra
 from sircplus_calibration.option_groups import InputOptions
 from sircplus_calibration.sources.input_options import resolve_preprocessing
 from sircplus_calibration.sources.processor_config import declared_by_processor
@@ -41,7 +41,7 @@ def from_transformers(
     except UsageError:
         raise
     except Exception as error:  # the hub's, the configuration's and the weights' share no base
-        cause = str(error).strip().partition("\n")[0]
+        cause = first_line(error)
         raise UsageError(
             f"transformers cannot load {name} as an image classifier: {cause} Give a model's name "
             "on the hub, or a folder written by `save_pretrained`."

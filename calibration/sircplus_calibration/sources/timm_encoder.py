@@ -7,7 +7,7 @@ import timm
 import torch
 from torch import nn
 
-from sircplus.errors import UsageError
+from sircplus.errors import UsageError, first_line
 from sircplus.images.preprocessing import Preprocessing
 from sircplus_calibration.sources.source import Export
 from sircplus_calibration.sources.torch_source import TorchSource
@@ -63,7 +63,7 @@ def export_timm_encoder(
         sized: dict[str, Any] = {"img_size": side} if config.get("fixed_input_size") else {}
         module = timm.create_model(name, **arguments, **sized)
     except Exception as error:  # the hub's, the file's and the architecture's share no base class
-        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        cause = first_line(error).rstrip(".")
         raise UsageError(
             f"The encoder {spec if local.exists() else name} cannot be loaded: {cause}. To work "
             f"offline, run `hf download timm/{automatic_name if local.exists() else name} "

@@ -16,7 +16,7 @@ import torch
 from torch import nn
 
 from sircplus.arrays import Array
-from sircplus.errors import UsageError
+from sircplus.errors import UsageError, first_line
 from sircplus.images.preprocessing import Preprocessing
 from sircplus_calibration.data.class_documents import names_in
 from sircplus_calibration.sources.architectures import build, copied
@@ -113,7 +113,7 @@ class TorchSource:
                     verbose=False,
                 )
         except Exception as error:
-            cause = str(error.__cause__ or error).strip().partition("\n")[0]
+            cause = first_line(error.__cause__ or error)
             raise UsageError(
                 f"{self.name} cannot be exported to ONNX: {cause} Export it yourself, and pass the "
                 ".onnx file as --model."
