@@ -24,10 +24,10 @@ from sircplus_calibration.evaluation.comparison import Comparison
 from sircplus_calibration.evaluation.figures import score_figures
 from sircplus_calibration.evaluation.metrics import ID, Costs, Sweep
 from sircplus_calibration.evaluation.results import SERVED
-from sircplus_calibration.fitting.score_names import PAPER_SECONDARIES
-from sircplus_calibration.fitting.scoring import Scorer
-from sircplus_calibration.fitting.statistics import StatisticsFit
-from sircplus_calibration.fitting.sums import BANK_SIZE, TrainingSums
+from sircplus_calibration.fitting.confidence.score_names import PAPER_SECONDARIES
+from sircplus.members import Classifier
+from sircplus_calibration.fitting.members.statistics import StatisticsFit
+from sircplus_calibration.fitting.members.sums import BANK_SIZE, TrainingSums
 
 MAX_SECONDS, MAX_GIGABYTES = 120, 4
 VALIDATION_ROWS = 1000
@@ -76,7 +76,7 @@ def main() -> int:
     sizes, backend, parameters = parser.parse_args(), open_backend("cpu"), Parameters()
     population = Population(sizes.features, sizes.classes)
     statistics = population.statistics(sizes.bank)
-    validation = Scorer(statistics, parameters, backend).table(
+    validation = Classifier(statistics, parameters, backend).table(
         population.draw(VALIDATION_ROWS)[0], PAPER_SECONDARIES
     )
     outputs, labels = population.draw(sizes.rows)

@@ -22,10 +22,9 @@ from sircplus.scores.recipe import ScoreTable
 from sircplus_calibration.evaluation.formatting import interval, points
 from sircplus_calibration.evaluation.image_sets import read_id_set
 from sircplus_calibration.evaluation.reliability import reliability
-from sircplus_calibration.fitting.costs import image_costs
-from sircplus_calibration.fitting.rules import RuleFit
-from sircplus_calibration.fitting.scoring import join_tables
-from sircplus_calibration.fitting.thresholds import UnreachableTargetError
+from sircplus_calibration.fitting.thresholds.costs import image_costs
+from sircplus_calibration.fitting.thresholds.rules import RuleFit
+from sircplus_calibration.fitting.thresholds.shares import UnreachableTargetError
 from tests.support.population import Population
 
 RATIOS = (3, 10, 20)
@@ -93,7 +92,7 @@ def load_task(space: Workspace, name: str) -> Task:
         "label": test.labels,
     }
     validation = stage.scores.validation | {"label": classifier.rows.labels}
-    images = join_tables([{key: validation[key] for key in columns}, columns])
+    images = ScoreTable.join([{key: validation[key] for key in columns}, columns])
     served = np.array([answer.chance_right for answer in answers])
     return Task(name, stage, images, len(classifier.rows.labels), served)
 

@@ -22,14 +22,14 @@ from sircplus.images.decoding import decode
 from sircplus.images.preprocessing import Preprocessing
 from sircplus_calibration.execution.extraction import Features, pixel_digest
 from sircplus_calibration.execution.sketches import sketch
-from sircplus_calibration.fitting.groups import find_groups
-from sircplus_calibration.fitting.guarantee import guaranteed_threshold
-from sircplus_calibration.fitting.independence import find_independent
-from sircplus_calibration.fitting.recipes import fit_combination
+from sircplus_calibration.fitting.samples.near_copies import find_groups
+from sircplus_calibration.fitting.thresholds.guarantee import guaranteed_threshold
+from sircplus_calibration.fitting.samples.independence import find_independent
+from sircplus_calibration.fitting.confidence.recipes import fit_combination
 from sircplus_calibration.fitting.reference import fit_reference, score_unseen
-from sircplus_calibration.fitting.score_names import PAPER_RECIPE
+from sircplus_calibration.fitting.confidence.score_names import PAPER_RECIPE
 from sircplus_calibration.fitting.split import split_validation
-from sircplus_calibration.fitting.thresholds import UnreachableTargetError, share_threshold
+from sircplus_calibration.fitting.thresholds.shares import UnreachableTargetError, share_threshold
 
 MAX_ERROR = 0.1
 

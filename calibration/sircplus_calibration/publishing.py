@@ -2,6 +2,7 @@
 
 import ctypes
 import errno
+import hashlib
 import json
 import os
 import shutil
@@ -13,9 +14,10 @@ from pathlib import Path
 
 import filelock
 
-from sircplus.bundle.manifest import MANIFEST_FILE
+from sircplus.bundle.manifest import MANIFEST_FILE, REPORT_FILE
 from sircplus.bundle.reading import Bundle
 from sircplus.errors import UsageError
+from sircplus_calibration.report.calibration_report import calibration_report
 
 _AT_FDCWD = -100
 _EXCHANGE = 2  # RENAME_EXCHANGE on Linux, RENAME_SWAP on macOS
@@ -31,6 +33,15 @@ def check_destination(out: Path) -> None:
         out.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=out.parent):
             pass
+
+
+def finish(bundle: Bundle, out: Path) -> Bundle:
+    """Add the report to a bundle in memory, publish it, and open what was written."""
+    report = calibration_report(bundle).encode()
+    hashes = bundle.manifest.files | {REPORT_FILE: hashlib.sha256(report).hexdigest()}
+    manifest = bundle.manifest.model_copy(update={"files": hashes})
+    publish(Bundle(manifest, {**bundle.sources, REPORT_FILE: report}), out)
+    return Bundle.open(out)
 
 
 def publish(bundle: Bundle, out: Path) -> None:

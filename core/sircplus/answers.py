@@ -1,25 +1,54 @@
 """From a stage's scores to the answers that callers get."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Sequence
 
 import numpy as np
 
 from sircplus.arrays import Array, Tensors
 from sircplus.bundle.manifest import Manifest, OperatingPoint
-from sircplus.bundle.stored_scores import CalibrationRows, ScoredVariant
-from sircplus.chance_fit import fit_chances
+from sircplus.bundle.stored_scores import CalibrationRows
 from sircplus.decision import Decisions, Rule
 from sircplus.errors import NonFiniteError
 from sircplus.explanations import explain
-from sircplus.percentiles import Percentiles
 from sircplus.prediction import ClassProbability, Prediction, Reason
-from sircplus.reasons import disputed, reasons, strangeness, unfamiliarity
+from sircplus.reasons import disputed, reasons, strangeness
 from sircplus.stage import LoadedStage
 
 TOP_K = 5
 
 _Grounds = tuple[Reason | None, str | None]
+
+
+class Ranking:
+    """Where a value falls among the validation images."""
+
+    def __init__(self, values: Array) -> None:
+        self._sorted = sorted(values.tolist())  # a list is quicker to search for one value
+
+    def share_below(self, value: float) -> float:
+        return bisect_left(self._sorted, value) / max(1, len(self._sorted))
+
+
+class Percentiles:
+    """A stage's scores are ranked among the images that it answers, so no drift means uniform."""
+
+    def __init__(
+        self, stages: Sequence[LoadedStage], rows: CalibrationRows, point: OperatingPoint
+    ) -> None:
+        columns = [stage.stored.validation for stage in stages]
+        self.decisions = decisions = Rule.of(point).decide(columns)
+        self.correct_confidence = Ranking(decisions.confidence[rows.correct(decisions.predicted)])
+        self.confidence = Ranking(decisions.confidence)
+        self.strangeness = Ranking(strangeness(stages[-1].variant.recipe, columns[-1]))
+        self.scores = [
+            {
+                name: Ranking(columns[index][name][decisions.stage == index])
+                for name in stage.variant.recipe.score_names
+            }
+            for index, stage in enumerate(stages)
+        ]
 
 
 class Answerer:
@@ -37,21 +66,15 @@ class Answerer:
         self._variants = manifest.variants(point)
         self.rule = Rule.of(point)
         self.percentiles = Percentiles(stages, rows, point)
-        scored = [
-            ScoredVariant(precision, stage.variant, stage.stored)
-            for precision, stage in zip(point.precisions, stages, strict=True)
-        ]
-        self.chances = point.chances or fit_chances(scored, rows, point.exit_confidence)
 
     def answers(self, stage: int, columns: Tensors) -> list[Prediction | NonFiniteError]:
         """For images that this stage answers, from what `LoadedStage.score` gave for them."""
-        columns = columns | {"predicted": columns["probabilities"].argmax(axis=1)}
         decisions = self.rule.decide_at(stage, columns, last=stage == len(self._variants) - 1)
         names = list(self.percentiles.scores[stage])
         scores = zip(*(columns[name].tolist() for name in names), strict=True)
         with np.errstate(invalid="ignore"):  # a row that is not finite becomes an error
             chances = self._chance_right(stage, columns)
-            likeliest = self._likeliest(columns["probabilities"])
+            likeliest = self._likeliest(columns["probabilities"], decisions.predicted)
             grounds = self._grounds(stage, columns, decisions, likeliest, chances)
         rows = zip(
             decisions.confidence.tolist(),
@@ -65,10 +88,10 @@ class Answerer:
         return [self._answer(stage, *row) for row in rows]
 
     def _chance_right(self, stage: int, columns: Tensors) -> list[float | None]:
-        if not self.chances:
+        if not self._point.chances:
             return [None] * len(columns["confidence"])
-        penalty = unfamiliarity(self._variants[stage].recipe, columns)
-        chance = self.chances[stage].of(columns["confidence"], columns["predicted"], penalty)
+        penalty = self._variants[stage].recipe.unfamiliarity(columns)
+        chance = self._point.chances[stage].of(columns["confidence"], columns["predicted"], penalty)
         return list(chance.tolist())
 
     def _grounds(
@@ -83,10 +106,10 @@ class Answerer:
         rejected = np.flatnonzero(~decisions.accepted).tolist()
         if not rejected:
             return grounds
-        variant, usual = self._variants[stage], self._point.usual
-        causes = reasons(decisions, variant, usual, columns).tolist()
-        strange = strangeness(variant.recipe, columns)
-        doubted = disputed(variant.recipe, usual, columns)
+        recipe, usual = self._variants[stage].recipe, self._point.usual
+        causes = reasons(decisions, recipe, usual, columns).tolist()
+        strange = strangeness(recipe, columns)
+        doubted = disputed(recipe, usual, columns)
         for row in rejected:
             sentence = explain(
                 causes[row],
@@ -129,15 +152,12 @@ class Answerer:
             bundle_id=self._manifest.id,
         )
 
-    def _likeliest(self, probabilities: Array) -> list[list[ClassProbability]]:
-        """By repeated argmax, which is quicker than a sort and gives a tie to the first class."""
-        left, rows, labels = (
-            probabilities.copy(),
-            np.arange(len(probabilities)),
-            self._manifest.classes,
-        )
+    def _likeliest(self, probabilities: Array, predicted: Array) -> list[list[ClassProbability]]:
+        """The prediction and then the runners-up. Repeated argmax is quicker than a sort."""
+        left, rows, labels = probabilities.copy(), np.arange(len(predicted)), self._manifest.classes
         order = np.empty((len(rows), min(TOP_K, len(labels))), int)
-        for column in order.T:
+        order[:, 0], left[rows, predicted] = predicted, -1
+        for column in order.T[1:]:
             left[rows, left.argmax(axis=1, out=column)] = -1
         values = probabilities[rows[:, None], order]
         return [

@@ -1,12 +1,28 @@
-"""Array aliases and the normalizations that fitting and scoring share."""
+"""Array types, and the normalizations that fitting and scoring share."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Tensors = dict[str, Array]
+
+
+class Columns:
+    """The base of a dataclass whose fields are all arrays with a row for each image."""
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        """The rows of each part, one after another."""
+        return cls(*map(np.concatenate, zip(*(vars(p).values() for p in parts), strict=True)))
+
+    def __len__(self) -> int:
+        return len(next(iter(vars(self).values())))
+
+    def rows(self, selection: Array | slice) -> Self:
+        return type(self)(*(column[selection] for column in vars(self).values()))
 
 
 def unit_rows(rows: Array) -> Array:

@@ -7,6 +7,9 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from sircplus.arrays import Array
 
+# Beyond this quantile of the validation images' unfamiliarity, an image is unlike them all.
+KNOWN_SHARE = 0.98
+
 
 class Chance(BaseModel):
     """The log-odds of being right are a rising, piecewise linear curve plus the class's offset.

@@ -18,10 +18,9 @@ from sircplus.bundle.reading import Bundle
 from sircplus.errors import BundleError, ImageError, InferenceError, SircplusError
 from sircplus.images.decoding import MAX_PIXELS, ImageSource, Reserve, decode_views
 from sircplus.images.files import each_image
-from sircplus.opinion import LoadedOpinion
 from sircplus.parallel import batched
 from sircplus.prediction import Prediction
-from sircplus.stage import LoadedStage
+from sircplus.stage import LoadedOpinion, LoadedStage
 
 logger = logging.getLogger(__name__)
 
@@ -53,7 +52,7 @@ class SelectiveClassifier:
         self.stages = [LoadedStage(bundle, variant, backend, self.opinion) for variant in variants]
         self.rows = bundle.rows()
         self._answerer = Answerer(self.manifest, self.point, self.stages, self.rows)
-        self.percentiles, self.chances = self._answerer.percentiles, self._answerer.chances
+        self.percentiles, self.chances = self._answerer.percentiles, self.point.chances
         self._probes = bundle.probes()
         self._second_probes = bundle.probes("second_view") if files else None
         self.replay_probes()

@@ -15,14 +15,14 @@ from sircplus.bundle.reading import Bundle, read_manifest
 from sircplus.bundle.stored_scores import CalibrationRows, StoredScores
 from sircplus.errors import UsageError
 from sircplus_calibration import evaluate, recalibrate, retarget
-from sircplus_calibration.fitting.automatic_head import (
+from sircplus_calibration.fitting.speed.automatic import (
     held_out_ranks,
     unflattered,
     unlearned_classes,
 )
-from sircplus_calibration.fitting.automatic_plan import is_imagenet
-from sircplus_calibration.fitting.cascade import HELD_OUT_RANK, choose_exit
-from sircplus_calibration.fitting.operating_point import warn_if_cascade_is_slower
+from sircplus_calibration.fitting.speed.candidates import is_imagenet
+from sircplus_calibration.fitting.thresholds.exit import HELD_OUT_RANK, choose_exit
+from sircplus_calibration.fitting.thresholds.operating_point import warn_if_cascade_is_slower
 from sircplus_calibration.fitting.opinion_head import Embedded, OpinionHead
 from sircplus_calibration.run_log import RunLog
 from tests.support.models import export

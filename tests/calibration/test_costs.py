@@ -10,10 +10,10 @@ from sircplus.bundle.target_text import cost_verdict
 from sircplus.decision import Rule
 from sircplus.errors import UsageError
 from sircplus_calibration.data.classes import Classes
-from sircplus_calibration.fitting.costs import image_costs, mean_cost
-from sircplus_calibration.fitting.operating_point import fit_operating_point
-from sircplus_calibration.fitting.rules import RuleFit
-from sircplus_calibration.fitting.targets import choose_target
+from sircplus_calibration.fitting.thresholds.costs import image_costs, mean_cost
+from sircplus_calibration.fitting.thresholds.operating_point import fit_operating_point
+from sircplus_calibration.fitting.thresholds.rules import RuleFit
+from sircplus_calibration.fitting.thresholds.targets import choose_target
 from sircplus_calibration.option_groups import TargetOptions
 from tests.support.population import Population, as_calibration
 
@@ -90,7 +90,7 @@ def test_reserved_images_do_not_shape_the_classes_thresholds():
     target = Target(kind="max_error", value=0.1, by_class=True)
     predicted = stages[0].scores.validation["predicted"]
     assert RuleFit(stages, rows, target).rule().class_thresholds
-    rows.labels[~rows.reserved] = predicted[~rows.reserved]
+    rows.labels[~rows.held_out] = predicted[~rows.held_out]
     assert not RuleFit(stages, rows, target).rule().class_thresholds
 
 

@@ -3,7 +3,7 @@ import pytest
 
 from sircplus.scores import Parameters
 from sircplus.scores.recipe import ScoreTable
-from sircplus_calibration.fitting.recipe_choice import default_recipe
+from sircplus_calibration.fitting.confidence.recipes import default_recipe
 from tests.support.scoring import Fitted
 
 NAMES = ("margin", "nci", "residual")

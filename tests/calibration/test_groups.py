@@ -12,10 +12,10 @@ from sircplus.errors import UsageError
 from sircplus_calibration import recalibrate
 from sircplus_calibration.execution.extraction import Features, pixel_digest
 from sircplus_calibration.execution.sketches import sketch
-from sircplus_calibration.fitting.groups import find_groups
-from sircplus_calibration.fitting.independence import find_independent
+from sircplus_calibration.fitting.samples.near_copies import find_groups
+from sircplus_calibration.fitting.samples.independence import find_independent
 from sircplus_calibration.fitting.split import split_validation
-from sircplus_calibration.fitting.training import Training
+from sircplus_calibration.fitting.members.training import Training
 from sircplus_calibration.run_log import RunLog
 from tests.calibration.test_calibration import recall
 from tests.support import shots

@@ -8,12 +8,12 @@ from sklearn.kernel_ridge import KernelRidge
 
 from sircplus.arrays import unit_rows
 from sircplus.bundle.manifest import SecondOpinion
-from sircplus.scores.opinion_scores import NEARNESS, VOTE
+from sircplus.scores.recipe import NEARNESS, VOTE
 from sircplus.scores.recipe import ScoreTable
 from sircplus_calibration.fitting.opinion import Encoded, Opinion
 from sircplus_calibration.fitting.opinion_head import OUTLIER, Embedded, OpinionHead
 from sircplus_calibration.fitting.opinion_plan import bank_images, evenly_by_class
-from sircplus_calibration.fitting.opinion_weight import (
+from sircplus_calibration.fitting.confidence.weighing import (
     Trial,
     held_out_classes,
     informed,

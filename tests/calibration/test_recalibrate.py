@@ -16,8 +16,8 @@ from sircplus.review.folder import Label, StoredImage
 from sircplus.review.layout import Missed
 from sircplus_calibration import recalibrate
 from sircplus_calibration.execution.extraction import pixel_digest
-from sircplus_calibration.renewal.more_outliers import with_more_outliers
-from sircplus_calibration.renewal.offered import fair_sample
+from sircplus_calibration.fitting.members.statistics import with_more_outliers
+from sircplus_calibration.fitting.samples.reviewed import fair_sample
 from tests.calibration.test_calibration import judge
 from tests.calibration.test_groups import film, scenes
 from tests.calibration.test_second_opinion import random_encoder
@@ -121,7 +121,7 @@ def test_rows_of_the_bank_do_not_set_the_threshold(calibrate_digits, digits, tur
     old = Bundle.open(alone)
     for given in ({"outliers": turned[0]}, {"val": digits / "val"}):
         new = recalibrate(alone, out=out, **given)
-        assert set(new.rows().validation) <= set(old.rows().validation[old.rows().reserved])
+        assert set(new.rows().validation) <= set(old.rows().validation[old.rows().held_out])
         assert new.manifest.target == old.manifest.target
         assert_serves_what_it_stores(out, digits / "val")
 
@@ -134,7 +134,7 @@ def test_the_original_validation_images_will_do(
     val = film(scenes(digits, 81), copies, tmp_path / "val")
     old = calibrate_digits(val=val, recipe="paper", **changes)
     rows = Bundle.open(old).rows()
-    expected = rows.validation[rows.reserved] if changes else rows.validation
+    expected = rows.validation[rows.held_out] if changes else rows.validation
     found = recalibrate(old, val=val, out=tmp_path / "new").rows().validation
     assert np.array_equal(found, expected)
 

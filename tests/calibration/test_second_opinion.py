@@ -19,7 +19,7 @@ from sircplus.errors import UsageError
 from sircplus.images.decoding import decode, decode_views
 from sircplus.images.preprocessing import Preprocessing
 from sircplus_calibration import evaluate, retarget
-from sircplus_calibration.encoders import load_encoder
+from sircplus_calibration.fitting.members.encoder import load_encoder
 from sircplus_calibration.execution.extraction import pixel_digest
 from sircplus_calibration.fitting.opinion_plan import AUTOMATIC
 from sircplus_calibration.graph.network import normalized
@@ -139,7 +139,7 @@ def test_without_training_images_reserved_rows_still_shape_nothing(checked, digi
     assert 0.91 <= accepted[right].mean() <= 0.99
     before = Bundle.open(path)
     rows = before.rows()
-    spoiled = set(rows.validation[rows.reserved][::3].tolist())
+    spoiled = set(rows.validation[rows.held_out][::3].tolist())
     for file in (digits / "val").glob("*/*"):
         wrong = pixel_digest(decode(file, before.manifest.preprocessing)) in spoiled
         folder = tmp_path / str((int(file.parent.name) + wrong) % 10)

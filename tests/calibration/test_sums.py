@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sircplus.errors import UsageError
-from sircplus_calibration.fitting.recipes import fit_combination
-from sircplus_calibration.fitting.scatter import Scatter, check_width
-from sircplus_calibration.fitting.score_names import PAPER_RECIPE
-from sircplus_calibration.fitting.sums import Sample, TrainingSums
+from sircplus_calibration.fitting.confidence.recipes import fit_combination
+from sircplus_calibration.fitting.members.scatter import Scatter, check_width
+from sircplus_calibration.fitting.confidence.score_names import PAPER_RECIPE
+from sircplus_calibration.fitting.members.sums import Sample, TrainingSums
 from tests.support.scoring import Fitted
 
 

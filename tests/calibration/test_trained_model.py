@@ -18,7 +18,7 @@ from sircplus_calibration import calibrate
 from sircplus_calibration.data.checks import Claim, check_claim
 from sircplus_calibration.data.datasets import read_dataset
 from sircplus_calibration.execution.extraction import Features
-from sircplus_calibration.fitting.independence import find_independent
+from sircplus_calibration.fitting.samples.independence import find_independent
 from sircplus_calibration.fitting.split import split_validation
 from sircplus_calibration.option_groups import InputOptions
 from sircplus_calibration.run_log import RunLog

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 from sircplus.bundle.manifest import Variant
-from sircplus.chance_fit import fit_chances
+from sircplus.bundle.chance_fit import fit_chances
 from sircplus.explanations import explain
 from sircplus.prediction import ClassProbability
 from sircplus.scores.recipe import Recipe, Secondary

@@ -13,9 +13,9 @@ from sklearn.metrics.pairwise import cosine_similarity
 
 from sircplus.scores import SCORES
 from sircplus.scores.recipe import Recipe, Secondary
-from sircplus_calibration.fitting.recipes import fit_combination
-from sircplus_calibration.fitting.score_names import PAPER_RECIPE, RETIRED, parse_score
-from sircplus_calibration.fitting.statistics import neighbours_for
+from sircplus_calibration.fitting.confidence.recipes import fit_combination
+from sircplus_calibration.fitting.confidence.score_names import PAPER_RECIPE, RETIRED, parse_score
+from sircplus_calibration.fitting.members.statistics import neighbours_for
 from tests.support.scoring import Fitted, logit_batch
 
 # Synthetic features, with the scores that the SIRC and GEN authors' programs give for them.

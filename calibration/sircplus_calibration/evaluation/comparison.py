@@ -5,13 +5,16 @@ import numpy as np
 from sircplus.arrays import Array, Tensors
 from sircplus.backends.base import Backend, Outputs
 from sircplus.errors import BundleError
+from sircplus.members import Classifier
 from sircplus.scores import SCORES, Parameters
 from sircplus.scores.recipe import ScoreTable
 from sircplus.statistics import Statistics
-from sircplus_calibration.fitting.known_outliers import KNOWN_SCORES
-from sircplus_calibration.fitting.recipes import fit_combination
-from sircplus_calibration.fitting.score_names import PAPER_COMBINATIONS, PAPER_SECONDARIES, RETIRED
-from sircplus_calibration.fitting.scoring import Scorer
+from sircplus_calibration.fitting.confidence.recipes import fit_combination
+from sircplus_calibration.fitting.confidence.score_names import (
+    KNOWN_SCORES,
+    PAPER_COMBINATIONS,
+    PAPER_SECONDARIES,
+)
 
 
 class Comparison:
@@ -26,10 +29,10 @@ class Comparison:
         backend: Backend,
     ) -> None:
         self.skipped: dict[str, str] = {}
-        self._scorer = Scorer(statistics, parameters, backend)
+        self._scorer = Classifier(statistics, parameters, backend)
         # μ and σ hold only for the k that they were fitted with, so the pairings keep that k.
         same_k = parameters.neighbours == fitted.neighbours
-        self._fitted_scorer = None if same_k else Scorer(statistics, fitted, backend)
+        self._fitted_scorer = None if same_k else Classifier(statistics, fitted, backend)
         self._recipes = {
             name: fit_combination(combination, validation, parameters)
             for name, combination in PAPER_COMBINATIONS.items()
@@ -39,20 +42,20 @@ class Comparison:
     def confidences(self, outputs: Outputs) -> Tensors:
         """For each score, values in its order. Call it with BLAS limited to one thread."""
         self._names = self._names or [name for name in SCORES if self._available(name, outputs)]
-        table = self._scorer.table(outputs, self._names)
+        table = self._scorer.scores(outputs, self._names)
         singles = {name: unsaturated(table, name) for name in self._names}
         if self._fitted_scorer:
-            table.update(self._fitted_scorer.table(outputs, PAPER_SECONDARIES))
+            table.update(self._fitted_scorer.scores(outputs, PAPER_SECONDARIES))
         pairings = {name: recipe.apply(table) for name, recipe in self._recipes.items()}
         return {name: columns["confidence"] for name, columns in pairings.items()} | singles
 
     def _available(self, name: str, outputs: Outputs) -> bool:
         try:
-            self._scorer.table(Outputs(*(array[:1] for array in outputs)), [name])
+            self._scorer.scores(outputs.rows(slice(1)), [name])
         except BundleError:
             if name in KNOWN_SCORES:
                 self.skipped[name] = "It needs a calibration with --outliers."
-            elif name not in RETIRED:
+            elif SCORES[name].offered:
                 self.skipped[name] = "Calibration did not fit it for this bundle."
             return False
         return True

@@ -13,7 +13,7 @@ from sircplus_calibration.evaluation.bootstrap import tidy
 from sircplus_calibration.evaluation.metrics import image_shares
 from sircplus_calibration.evaluation.outcomes import Outcomes
 from sircplus_calibration.evaluation.results import SetFacts
-from sircplus_calibration.fitting.costs import image_costs
+from sircplus_calibration.fitting.thresholds.costs import image_costs
 
 Kind = Literal["now_wrong", "right_lost", "wrong_avoided", "now_right"]
 

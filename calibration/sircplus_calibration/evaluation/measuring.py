@@ -10,21 +10,19 @@ from sircplus.arrays import Array, Tensors
 from sircplus.backends.base import Outputs
 from sircplus.classifier import SelectiveClassifier
 from sircplus.errors import NonFiniteError
-from sircplus.opinion import LoadedOpinion
-from sircplus.parallel import batched, threaded_map
+from sircplus.members import in_batches
+from sircplus.parallel import batched
 from sircplus.scores import Parameters
 from sircplus.scores.recipe import Recipe, ScoreTable
-from sircplus.stage import LoadedStage
+from sircplus.stage import LoadedOpinion, LoadedStage
 from sircplus_calibration.evaluation.comparison import Comparison, unsaturated
 from sircplus_calibration.evaluation.image_sets import ImageSet
 from sircplus_calibration.evaluation.metrics import Sweep
 from sircplus_calibration.evaluation.outcomes import Outcomes
 from sircplus_calibration.evaluation.results import SERVED
 from sircplus_calibration.execution.extraction import Extraction, Features
-from sircplus_calibration.fitting.scoring import Scorer, join_tables
 
 _OTHER = "other/"
-_ROWS_PER_BATCH = 512
 
 
 @dataclass(frozen=True)
@@ -52,15 +50,14 @@ class Measurer:
         self._last = last = classifier.stages[-1]
         self._cascade = classifier.point.exit_confidence is not None
         fitted, backend = last.variant.recipe.parameters, classifier.backend
-        validation = ScoreTable(last.stored.validation).rows(~classifier.rows.reserved)
+        validation = ScoreTable(last.stored.validation).rows(~classifier.rows.held_out)
         self._comparison = parameters and Comparison(
             last.statistics, validation, fitted, parameters, backend
         )
-        self._as_served = Scorer(last.statistics, fitted, backend)
 
     def measure(self, sets: Sequence[ImageSet]) -> Measured:
         by_set = [self._measure_set(number, images) for number, images in enumerate(sets)]
-        stages = [join_tables(parts) for parts in zip(*by_set, strict=True)]
+        stages = [ScoreTable.join(parts) for parts in zip(*by_set, strict=True)]
         last = stages[-1]
         outcomes = Outcomes(self._classifier.point, stages, last["set"], last["label"])
         sweeps = {SERVED: outcomes.served_sweep()}
@@ -92,7 +89,7 @@ class Measurer:
     def _run(self, stage: LoadedStage, images: ImageSet) -> ScoreTable:
         graph = self._classifier.bundle.read(stage.variant.graph)
         title = f"Evaluating {images.name!r}" + ("" if stage is self._last else ", fast model")
-        table = join_tables(
+        table = ScoreTable.join(
             [
                 self._served_columns(stage, block) | self._other_columns(stage, block.outputs)
                 for block in images.blocks(self._extraction, graph, title)
@@ -118,22 +115,17 @@ class Measurer:
                 tables[0]["position"], block.positions, return_indices=True
             )
             for recipe, table, informed in zip(recipes, tables, parts, strict=True):
-                rows = table.rows(ours)
-                informed.append(
-                    opinion.inform(recipe, rows, rows["predicted"], block.features[theirs])
-                )
-        return list(map(join_tables, parts))
+                informed.append(opinion.inform(recipe, table.rows(ours), block.features[theirs]))
+        return list(map(ScoreTable.join, parts))
 
     def _served_columns(self, stage: LoadedStage, block: Features) -> Tensors:
-        def score(start: int) -> Tensors:
-            columns = stage.score(block.rows(slice(start, start + _ROWS_PER_BATCH)).outputs)
+        def score(rows: slice) -> Tensors:
+            columns = stage.score(block.outputs.rows(rows))
             del columns["probabilities"]
             return columns
 
-        starts = range(0, len(block), _ROWS_PER_BATCH)
-        columns = join_tables(list(threaded_map(score, starts, self._classifier.backend.threads)))
-        columns.update(position=block.positions, digest=block.digests, predicted=block.predicted)
-        return columns
+        columns = in_batches(score, len(block), threads=self._classifier.backend.threads)
+        return columns | {"position": block.positions, "digest": block.digests}
 
     def _other_columns(self, stage: LoadedStage, outputs: Outputs) -> Tensors:
         if stage is not self._last or not self._comparison:
@@ -142,7 +134,7 @@ class Measurer:
         recipe = stage.variant.recipe
         if not recipe.secondaries:
             # The report's plane needs a second axis, and a single score may saturate.
-            table = self._as_served.table(outputs, [recipe.primary, "knn"])
+            table = stage.member.scores(outputs, [recipe.primary, "knn"])
             columns["knn"] = table["knn"]
             if not self._cascade:
                 columns[SERVED] = unsaturated(table, recipe.primary)

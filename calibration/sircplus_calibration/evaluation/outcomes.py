@@ -14,8 +14,8 @@ from sircplus.decision import Decisions, Rule
 from sircplus_calibration.evaluation.bootstrap import tidy, with_intervals
 from sircplus_calibration.evaluation.metrics import ID, Accepted, Costs, Sweep, image_shares
 from sircplus_calibration.evaluation.results import AtThreshold, ClassFigures
-from sircplus_calibration.fitting.costs import image_costs, mean_cost, mixed
-from sircplus_calibration.fitting.operating_point import rate
+from sircplus_calibration.fitting.thresholds.costs import image_costs, mean_cost, mixed
+from sircplus_calibration.fitting.thresholds.operating_point import rate
 
 
 @dataclass(frozen=True)

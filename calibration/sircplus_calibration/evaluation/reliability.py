@@ -3,16 +3,15 @@
 import numpy as np
 
 from sircplus.arrays import Array
+from sircplus.bundle.chance_fit import Evidence, fit_chance
 from sircplus.bundle.manifest import OperatingPoint
 from sircplus.bundle.reading import Bundle
-from sircplus.chance_fit import Evidence, fit_chance
 from sircplus.classifier import SelectiveClassifier
 from sircplus.decision import Rule
-from sircplus.reasons import unfamiliarity
 from sircplus_calibration.evaluation.outcomes import Outcomes
 from sircplus_calibration.evaluation.results import Quarter
-from sircplus_calibration.fitting.costs import folds
-from sircplus_calibration.fitting.operating_point import rate
+from sircplus_calibration.fitting.thresholds.costs import folds
+from sircplus_calibration.fitting.thresholds.operating_point import rate
 
 
 def reliability(chance: Array, right: Array) -> list[Quarter]:
@@ -30,7 +29,7 @@ def served_reliability(classifier: SelectiveClassifier, outcomes: Outcomes) -> l
         return []
     count = len(outcomes.stages)
     by_stage = [
-        chance.of(c["confidence"], c["predicted"], unfamiliarity(stage.variant.recipe, c))
+        chance.of(c["confidence"], c["predicted"], stage.variant.recipe.unfamiliarity(c))
         for chance, stage, c in zip(
             classifier.chances[-count:], classifier.stages[-count:], outcomes.stages, strict=True
         )

@@ -13,7 +13,7 @@ from typing import Self
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from sircplus.arrays import Array, Tensors
+from sircplus.arrays import Array, Columns, Tensors
 from sircplus.backends.base import Backend, Engine, Outputs
 from sircplus.backends.onnx_runtime import ort
 from sircplus.errors import ImageError, UsageError
@@ -30,7 +30,7 @@ _NOT_FINITE = "The network's output for it is NaN or infinite."
 
 
 @dataclass(frozen=True)
-class Features:
+class Features(Columns):
     """A row for each readable image: its place among the files, its pixels' hash and sketch."""
 
     positions: Array
@@ -38,16 +38,6 @@ class Features:
     sketches: Array
     logits: Array
     features: Array
-
-    @classmethod
-    def join(cls, parts: Sequence[Self]) -> Self:
-        return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)))
-
-    def __len__(self) -> int:
-        return len(self.positions)
-
-    def rows(self, selection: Array | slice) -> Self:
-        return type(self)(*(column[selection] for column in vars(self).values()))
 
     def records(self) -> list[bytes]:
         """Each row but its position, for `from_records`."""
@@ -69,8 +59,7 @@ class Features:
 
     @property
     def predicted(self) -> Array:
-        predicted: Array = self.logits.argmax(axis=1)
-        return predicted
+        return self.outputs.predicted
 
 
 _STORED = [column.name for column in fields(Features)[1:]]

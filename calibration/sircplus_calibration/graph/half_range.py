@@ -21,10 +21,6 @@ _HEADROOM = 4
 _PEAK = "peak"
 
 
-class HalfOverflowError(UsageError):
-    """The network must not run in fp16."""
-
-
 def check_half_range(graph: bytes, samples: Array) -> None:
     """Follow every value of the fp32 graph, on `samples` and on the harshest images there are."""
     model = onnx.shape_inference.infer_shapes(onnx.load_from_string(graph))
@@ -37,7 +33,7 @@ def check_half_range(graph: bytes, samples: Array) -> None:
     weights = (t for t in model.graph.initializer if t.data_type == TensorProto.FLOAT)
     peak = np.max([*peaks, *(np.abs(numpy_helper.to_array(t)).max(initial=0) for t in weights)])
     if not peak <= _LARGEST_HALF / _HEADROOM:
-        raise HalfOverflowError(
+        raise UsageError(
             f"It could overflow: the network's values reach {peak:,.0f}, and fp16 ends at "
             f"{_LARGEST_HALF:,.0f}."
         )

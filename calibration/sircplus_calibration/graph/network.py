@@ -1,6 +1,8 @@
 """The graph that is served: uint8 pixels in, logits and features out."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 import onnx
@@ -8,7 +10,7 @@ import onnx.utils
 from onnx import TensorProto, helper, numpy_helper
 
 from sircplus.arrays import Array, Tensors
-from sircplus.backends.base import FEATURES, LOGITS, PIXELS
+from sircplus.backends.base import FEATURES, LOGITS, PIXELS, Outputs
 from sircplus.backends.cpu import CpuBackend
 from sircplus.errors import UsageError
 from sircplus.images.preprocessing import Preprocessing
@@ -17,18 +19,22 @@ from sircplus_calibration.graph.head import Head, find_head
 from sircplus_calibration.graph.probes import probe_pixels
 from sircplus_calibration.sources.source import Export, ModelSource
 
+_CHECKED_IMAGES = 3
 _TOLERANCE = 2e-3
 _HALF_PRECISION_TOLERANCE = 3e-2
 
 
 @dataclass(frozen=True)
 class Network:
-    """`exact_nodes` prepare the input or form the head, and stay in fp32 in every variant."""
+    """A graph in fp32, with its last linear layer as `head` unless it is an encoder.
+
+    `exact_nodes` prepare the input or form the head, and stay in fp32 in every precision.
+    """
 
     name: str
     graph: bytes
-    head: Tensors
-    exact_nodes: tuple[str, ...]
+    head: Tensors = field(default_factory=dict)
+    exact_nodes: tuple[str, ...] = ()
     class_entries: list[str] | None = None
 
     @property
@@ -37,31 +43,58 @@ class Network:
 
 
 def build_network(source: ModelSource, own: Preprocessing, shared: Preprocessing) -> Network:
-    """`own` is what the model expects; `shared` gives the pixels that every stage receives."""
-    network = network_of(source.name, source.export(own), own, shared)
-    return replace(network, class_entries=source.class_entries(network.class_count))
+    """The served graph around a classifier, checked against the original.
 
-
-def network_of(name: str, export: Export, own: Preprocessing, shared: Preprocessing) -> Network:
-    """The served graph around an export, checked against the original."""
+    `own` is what the model expects; `shared` gives the pixels that every stage receives.
+    """
+    export = source.export(own)
     model = cleaned(export.model)
     head = find_head(model.graph)
     weight, bias = head.weight, head.bias
     if len(bias) == 1:  # sigmoid(v) is the softmax of (−v/2, v/2)
         weight, bias = np.vstack([-weight, weight]) / 2, np.hstack([-bias, bias]) / 2
     tensors = {"weight": weight.astype(np.float32), "bias": bias.astype(np.float32)}
+    wrap = partial(_wrap, model, partial(_add_classifier_outputs, head), export.channels_last, own)
 
-    graph = _wrap(model, head, export.channels_last, own, own.shape)
-    _check(graph, export, own, tensors, head)
-    if shared.shape != own.shape:
-        graph = _wrap(model, head, export.channels_last, own, shared.shape)
-    added = [node.name for node in graph.graph.node if not node.name.startswith("net/")]
-    return Network(
-        name=name,
-        graph=graph.SerializeToString(),
-        head=tensors,
-        exact_nodes=(*added, *head.nodes),
-    )
+    original = _original_outputs(export, own)
+    graph = wrap(own)
+    logits, features = _run(graph, own)
+    output = 2 * logits[:, 1:] if len(head.bias) == 1 else logits
+    with np.errstate(all="ignore"):
+        for step in head.ending:
+            output = step(output)
+    _check_same(output, original, export)
+    if not head.rectified and not (
+        features.shape[1:] == weight.shape[1:]
+        and _close(features @ weight.T + bias, logits, export)
+    ):
+        raise UsageError("The model's logits are not a linear function of its last layer's input.")
+    served = graph if shared.shape == own.shape else wrap(shared)
+    network = _network(source.name, served, head.nodes)
+    return replace(network, head=tensors, class_entries=source.class_entries(len(bias)))
+
+
+def encoder_network(
+    name: str, export: Export, own: Preprocessing, shared: Preprocessing
+) -> Network:
+    """The same for an encoder. An engine reads two outputs, so its first feature is its logit."""
+    original = _original_outputs(export, own)
+
+    def add_outputs(graph: onnx.GraphProto) -> None:
+        features = _Chain(graph, graph.output[0].name, FEATURES)
+        features.add("Cast", to=TensorProto.FLOAT)
+        logits = _Chain(graph, FEATURES, LOGITS)
+        logits.add("Gather", np.zeros(1, np.int64), axis=1)
+        _set_outputs(graph, features, logits, (1, original.shape[1]))
+
+    wrap = partial(_wrap, cleaned(export.model), add_outputs, export.channels_last, own)
+    _check_same(_run(wrap(own), own).features, original, export)
+    return _network(name, wrap(shared))
+
+
+def _network(name: str, model: onnx.ModelProto, head_nodes: tuple[str, ...] = ()) -> Network:
+    added = [node.name for node in model.graph.node if not node.name.startswith("net/")]
+    return Network(name, model.SerializeToString(), exact_nodes=(*added, *head_nodes))
 
 
 def normalized(pixels: Array, preprocessing: Preprocessing) -> Array:
@@ -97,27 +130,21 @@ class _Chain:
 
 def _wrap(
     inner: onnx.ModelProto,
-    head: Head,
+    add_outputs: Callable[[onnx.GraphProto], None],
     channels_last: bool,
     own: Preprocessing,
-    shape: tuple[int, int, int],
+    shared: Preprocessing,
 ) -> onnx.ModelProto:
+    """A copy that takes the `shared` pixels, without the nodes that its outputs do not need."""
     model = onnx.ModelProto()
     model.CopyFrom(inner)
     graph = model.graph
-    class_count, feature_count = head.weight.shape
-    nodes = [
-        *_input_nodes(graph, channels_last, own, shape),
-        *inner.graph.node,
-        *_output_nodes(graph, head),
-    ]
-    for field in ("node", "input", "output"):
-        graph.ClearField(field)
+    nodes = [*_input_nodes(graph, channels_last, own, shared.shape), *inner.graph.node]
+    graph.ClearField("node")
     graph.node.extend(nodes)
-    declare = helper.make_tensor_value_info
-    graph.input.append(declare(PIXELS, TensorProto.UINT8, ["batch", *shape]))
-    graph.output.append(declare(LOGITS, TensorProto.FLOAT, ["batch", max(2, class_count)]))
-    graph.output.append(declare(FEATURES, TensorProto.FLOAT, ["batch", feature_count]))
+    add_outputs(graph)
+    pixels = helper.make_tensor_value_info(PIXELS, TensorProto.UINT8, ["batch", *shared.shape])
+    graph.input[0].CopyFrom(pixels)
     return onnx.utils.Extractor(model).extract_model([PIXELS], [LOGITS, FEATURES])
 
 
@@ -156,7 +183,7 @@ def _input_nodes(
     return chain.ending_in(graph.input[0].name)
 
 
-def _output_nodes(graph: onnx.GraphProto, head: Head) -> list[onnx.NodeProto]:
+def _add_classifier_outputs(head: Head, graph: onnx.GraphProto) -> None:
     features = _Chain(graph, head.features, FEATURES)
     features.add("Cast", to=TensorProto.FLOAT)
     if head.convolutional:
@@ -167,14 +194,22 @@ def _output_nodes(graph: onnx.GraphProto, head: Head) -> list[onnx.NodeProto]:
     logits.add("Reshape", np.array([-1, len(head.bias)], np.int64))
     if len(head.bias) == 1:
         logits.add("Mul", np.array([[-0.5, 0.5]], np.float32))
-    return features.ending_in(FEATURES) + logits.ending_in(LOGITS)
+    _set_outputs(graph, features, logits, (max(2, len(head.bias)), head.weight.shape[1]))
 
 
-def _check(
-    graph: onnx.ModelProto, export: Export, own: Preprocessing, linear: Tensors, head: Head
+def _set_outputs(
+    graph: onnx.GraphProto, features: _Chain, logits: _Chain, widths: tuple[int, int]
 ) -> None:
-    """The graph must give the original's output, and its logits must follow from its features."""
-    pixels = probe_pixels(own)[:3]
+    graph.node.extend(features.ending_in(FEATURES) + logits.ending_in(LOGITS))
+    graph.ClearField("output")
+    for name, width in zip((LOGITS, FEATURES), widths, strict=True):
+        graph.output.append(
+            helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", width])
+        )
+
+
+def _original_outputs(export: Export, own: Preprocessing) -> Array:
+    pixels = probe_pixels(own)[:_CHECKED_IMAGES]
     try:
         original = export.original(normalized(pixels, own)).reshape(len(pixels), -1)
     except Exception as error:
@@ -183,10 +218,15 @@ def _check(
         ) from error
     if not np.isfinite(original).all():
         raise UsageError("The model's output is NaN or infinite. Check its weights and --std.")
+    return original
+
+
+def _run(graph: onnx.ModelProto, own: Preprocessing) -> Outputs:
+    pixels = probe_pixels(own)[:_CHECKED_IMAGES]
     try:
         engine = CpuBackend().engine(graph.SerializeToString())
         engine.run(pixels[:1])
-        logits, features = engine.run(pixels)
+        return engine.run(pixels)
     except Exception as error:
         raise UsageError(
             "The graph is tied to one batch size. Pass the PyTorch model itself, or export it "
@@ -194,23 +234,16 @@ def _check(
             f'dynamic_shapes=({{0: "batch"}},)). The failure: {error}'
         ) from error
 
-    tolerance = _HALF_PRECISION_TOLERANCE if has_half_precision(export.model) else _TOLERANCE
-    output = 2 * logits[:, 1:] if len(head.bias) == 1 else logits
-    with np.errstate(all="ignore"):
-        for step in head.ending:
-            output = step(output)
-    if not _close(output, original, tolerance):
+
+def _check_same(ours: Array, original: Array, export: Export) -> None:
+    if not _close(ours, original, export):
         raise UsageError(
             "The exported graph does not give the original model's output. The model must be "
             "deterministic, and must treat each image of a batch on its own."
         )
-    if not head.rectified and not (
-        features.shape[1:] == linear["weight"].shape[1:]
-        and _close(features @ linear["weight"].T + linear["bias"], logits, tolerance)
-    ):
-        raise UsageError("The model's logits are not a linear function of its last layer's input.")
 
 
-def _close(ours: Array, theirs: Array, tolerance: float) -> bool:
+def _close(ours: Array, theirs: Array, export: Export) -> bool:
+    tolerance = _HALF_PRECISION_TOLERANCE if has_half_precision(export.model) else _TOLERANCE
     scale = max(1.0, float(np.abs(theirs).max()))
     return ours.shape == theirs.shape and bool(np.abs(ours - theirs).max() <= tolerance * scale)

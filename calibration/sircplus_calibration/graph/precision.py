@@ -18,7 +18,7 @@ _REDUCTIONS = ["ReduceMean", "ReduceSum", "ReduceL2", "GlobalAveragePool", "Soft
 
 
 def in_fp16(network: Network, samples: Array) -> bytes:
-    """Raises `HalfOverflowError` if an activation for these pixels is too large."""
+    """The graph in fp16. Raises `UsageError` if an activation for these pixels is too large."""
     check_half_range(network.graph, samples)
     with quietly():
         return _fp16(network)

@@ -18,7 +18,7 @@ from sircplus_calibration.evaluation.results import Evaluation
 from sircplus_calibration.evaluation.summary import mistake_rows, summarize
 from sircplus_calibration.execution.extraction import extracting
 from sircplus_calibration.execution.workers import open_workers
-from sircplus_calibration.fitting.targets import choose_prices
+from sircplus_calibration.fitting.thresholds.targets import choose_prices
 from sircplus_calibration.jobs.arguments import takes
 from sircplus_calibration.option_groups import DEFAULT_ALPHA
 from sircplus_calibration.options import EvaluateOptions

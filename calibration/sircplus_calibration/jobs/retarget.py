@@ -2,15 +2,13 @@
 
 from sircplus.bundle.reading import Bundle
 from sircplus.errors import UsageError
-from sircplus_calibration.fitting.operating_point import (
-    fit_operating_points,
-    warn_if_cascade_is_slower,
-)
-from sircplus_calibration.fitting.targets import changed_target
+from sircplus_calibration.fitting.contents import Contents
+from sircplus_calibration.fitting.pipeline import fit_bundle
+from sircplus_calibration.fitting.thresholds.operating_point import warn_if_cascade_is_slower
+from sircplus_calibration.fitting.thresholds.targets import changed_target
 from sircplus_calibration.jobs.arguments import takes
 from sircplus_calibration.options import RetargetOptions
-from sircplus_calibration.packaging import derived
-from sircplus_calibration.publishing import check_destination, publish
+from sircplus_calibration.publishing import check_destination, finish
 
 
 @takes(RetargetOptions)
@@ -27,11 +25,9 @@ def retarget(options: RetargetOptions) -> Bundle:
             "Give the new target: --recall, --coverage, --max-error, or --cost-wrong and "
             "--cost-review."
         )
-    target = changed or old.target
     check_destination(options.out)
-    points = fit_operating_points(source, target)
-    changes = {"target": target, "operating_points": points, **options.naming}
-    bundle = derived(source, changes, {})
+    settings = {**dict(old), **options.naming, "target": changed or old.target}
+    provenance = {**dict(old.provenance), "made_from": old.id}
+    bundle = fit_bundle(Contents.of_bundle(source), settings, provenance)
     warn_if_cascade_is_slower(bundle)
-    publish(bundle, options.out)
-    return Bundle.open(options.out)
+    return finish(bundle, options.out)

@@ -6,10 +6,10 @@ from sircplus.bundle.manifest import OperatingPoint
 from sircplus.bundle.reading import Bundle
 from sircplus.bundle.stored_scores import UNLABELLED
 from sircplus.bundle.target_text import cost_verdict
+from sircplus.scores.recipe import ScoreTable
 from sircplus_calibration.evaluation.metrics import ID, Costs
 from sircplus_calibration.evaluation.outcomes import Outcomes
 from sircplus_calibration.evaluation.reliability import held_out_reliability
-from sircplus_calibration.fitting.scoring import join_tables
 from sircplus_calibration.report.canvas import kinds, styled
 from sircplus_calibration.report.page import render
 from sircplus_calibration.report.risk_plots import RISK_AT_95, cost_curves, risk_curves
@@ -57,7 +57,7 @@ def calibration_report(bundle: Bundle) -> str:
 
 def _stored_outcomes(bundle: Bundle, point: OperatingPoint) -> Outcomes:
     labels, stored = bundle.rows().labels, [s.scores for s in bundle.scored_variants(point)]
-    stages = [join_tables(list(filter(None, (s.validation, s.outliers)))) for s in stored]
+    stages = [ScoreTable.join(list(filter(None, (s.validation, s.outliers)))) for s in stored]
     outliers = (0, len(stages[-1]["confidence"]) - len(labels))
     sets = np.pad(np.full(len(labels), ID), outliers, constant_values=1)
     return Outcomes(point, stages, sets, np.pad(labels, outliers, constant_values=UNLABELLED))

@@ -15,7 +15,7 @@ from sircplus.bundle.target_text import amount, describe_target, target_options
 from sircplus_calibration.evaluation import formatting
 from sircplus_calibration.evaluation.outcomes import Outcomes
 from sircplus_calibration.evaluation.results import ClassFigures
-from sircplus_calibration.fitting.operating_point import rate
+from sircplus_calibration.fitting.thresholds.operating_point import rate
 from sircplus_calibration.report.headline import headline_figures
 
 _CLASSES_SHOWN = 10

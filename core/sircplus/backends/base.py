@@ -28,6 +28,15 @@ class Outputs(NamedTuple):
     logits: Array
     features: Array
 
+    def rows(self, selection: Array | slice) -> "Outputs":
+        return Outputs(self.logits[selection], self.features[selection])
+
+    @property
+    def predicted(self) -> Array:
+        """The network's own class for each image."""
+        predicted: Array = self.logits.argmax(axis=1)
+        return predicted
+
     @property
     def finite(self) -> Array:
         """For each image, whether all of its outputs are finite."""

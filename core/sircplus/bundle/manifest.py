@@ -11,7 +11,6 @@ from sircplus.chance import Chance
 from sircplus.images.preprocessing import Preprocessing
 from sircplus.scores.recipe import Recipe
 
-# Format 2 only adds fields. Their defaults are what a bundle of format 1 meant.
 FORMAT_VERSION = 2
 MANIFEST_FILE = "manifest.json"
 REPORT_FILE = "report.html"
@@ -126,7 +125,6 @@ class Variant(_Record):
     features: FileName | None = None
     recipe: Recipe
     opinion: OpinionFiles | None = None
-    unfamiliar_penalty: float | None = None  # format 1 has this for `OperatingPoint.usual`
 
 
 class Stage(_Record):
@@ -149,7 +147,7 @@ class OperatingPoint(_Record):
 
     In a cascade the first stage answers where its confidence reaches `exit_confidence`; where
     that is null, it never does. `threshold` is for the predicted classes that are not in
-    `class_thresholds`. `chances` has one for each stage; it is null without labels and in format 1.
+    `class_thresholds`. `chances` has one for each stage; it is null without labels.
     """
 
     precisions: tuple[Precision, ...]
@@ -157,7 +155,7 @@ class OperatingPoint(_Record):
     class_thresholds: dict[int, float] = {}
     always_review: tuple[int, ...] = ()
     exit_confidence: float | None = None
-    usual: Usual | None = None
+    usual: Usual
     chances: tuple[Chance, ...] | None = None
     expected: Expected
 

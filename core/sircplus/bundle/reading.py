@@ -23,6 +23,7 @@ from sircplus.bundle.manifest import (
     content_id,
 )
 from sircplus.bundle.stored_scores import CalibrationRows, ScoredVariant, StoredScores
+from sircplus.bundle.upgrade import missing_statistics, upgraded_document, upgraded_manifest
 from sircplus.errors import BundleError, describe
 from sircplus.statistics import Statistics
 
@@ -48,7 +49,8 @@ class Bundle:
                     _verify(manifest, name, hashlib.file_digest(file, "sha256").hexdigest())
             except OSError as error:
                 raise _unreadable(name, error) from error
-        return cls(manifest, sources)
+        stored = cls(manifest, sources)
+        return cls(upgraded_manifest(manifest, stored.scored_variants, stored.rows), sources)
 
     def read(self, name: str) -> bytes:
         """A file's content, checked again: the folder may have been replaced meanwhile."""
@@ -69,7 +71,7 @@ class Bundle:
 
     def rows(self) -> CalibrationRows:
         """The images that it was calibrated on."""
-        return CalibrationRows(**self.tensors(ROWS_FILE))
+        return CalibrationRows.unpack(self.tensors(ROWS_FILE))
 
     def probes(self, view: Literal["pixels", "second_view"] = "pixels") -> Array:
         """The pixels that are replayed at start-up."""
@@ -82,14 +84,14 @@ class Bundle:
     def scored_variants(self, point: OperatingPoint) -> list[ScoredVariant]:
         """Each stage of an operating point, in order."""
         pairs = zip(point.precisions, self.manifest.variants(point), strict=True)
-        return [ScoredVariant(name, variant, self.scores(variant)) for name, variant in pairs]
+        return [ScoredVariant(name, each.recipe, self.scores(each)) for name, each in pairs]
 
     def statistics(self, variant: Variant) -> Statistics:
         """The variant's fitted arrays, read group by group when a score needs them."""
 
         def load(group: str) -> Tensors:
             if group not in variant.statistics:
-                raise BundleError(f"The bundle has no `{group}` statistics.")
+                return missing_statistics(group, load)
             return self.tensors(variant.statistics[group])
 
         return Statistics(load)
@@ -120,7 +122,7 @@ def read_manifest(folder: Path) -> Manifest:
             f"(format {FORMAT_VERSION}). Upgrade sircplus."
         )
     try:
-        manifest = Manifest.model_validate(document)
+        manifest = Manifest.model_validate(upgraded_document(document))
     except ValidationError as error:
         raise BundleError(f"{path} is damaged: {describe(error)}. {_RESTORE}") from error
     if not manifest.files or manifest.id != content_id(document):

@@ -7,9 +7,10 @@ import numpy as np
 
 from sircplus.arrays import Array, Tensors
 from sircplus.backends.base import Precision
-from sircplus.bundle.manifest import Variant
+from sircplus.scores.recipe import Recipe
 
 UNLABELLED = -1
+_ROW_KEYS = ("validation", "labels", "reserved", "others")
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class ScoredVariant:
     """One stage of an operating point, with the scores that its threshold is fitted on."""
 
     precision: Precision
-    variant: Variant
+    recipe: Recipe
     scores: StoredScores
 
 
@@ -54,13 +55,20 @@ class ScoredVariant:
 class CalibrationRows:
     """The calibration images, known only by a 64-bit hash of their preprocessed pixels.
 
-    `labels` and `reserved` follow `validation`. A reserved row has shaped no statistic or recipe.
+    `labels` and `held_out` follow `validation`. A hold-out row has shaped no statistic or recipe.
     """
 
     validation: Array
     labels: Array
-    reserved: Array
+    held_out: Array
     others: Array
+
+    @classmethod
+    def unpack(cls, tensors: Tensors) -> Self:
+        return cls(*(tensors[key] for key in _ROW_KEYS))
+
+    def pack(self) -> Tensors:
+        return dict(zip(_ROW_KEYS, vars(self).values(), strict=True))
 
     @property
     def labelled(self) -> bool:

@@ -93,24 +93,32 @@ Reads = Literal["logits", "features"]
 
 @dataclass(frozen=True)
 class Score:
-    """With `returns_log_gap`, the formula gives log(upper_bound − score), which cannot saturate."""
+    """A registered score. Only one that is `offered` can be asked for by name.
+
+    With `returns_log_gap`, the formula gives log(upper_bound − score), which cannot saturate.
+    """
 
     formula: Formula
     reads: Reads
     upper_bound: float | None
     returns_log_gap: bool
+    offered: bool
 
 
 SCORES: dict[str, Score] = {}
 
 
 def score(
-    reads: Reads, *, upper_bound: float | None = None, returns_log_gap: bool = False
+    reads: Reads,
+    *,
+    upper_bound: float | None = None,
+    returns_log_gap: bool = False,
+    offered: bool = True,
 ) -> Callable[[Formula], Formula]:
     """Register a function as the score of its name."""
 
     def register(formula: Formula) -> Formula:
-        SCORES[formula.__name__] = Score(formula, reads, upper_bound, returns_log_gap)
+        SCORES[formula.__name__] = Score(formula, reads, upper_bound, returns_log_gap, offered)
         return formula
 
     return register

@@ -1,12 +1,9 @@
-"""Scores that read the features z which enter the last linear layer; ẑ = z / ‖z‖₂."""
+"""Our recipes' scores of the features z which enter the last linear layer; ẑ = z / ‖z‖₂."""
 
 import numpy as np
 
 from sircplus.arrays import Array
 from sircplus.scores.batch import Batch, score
-from sircplus.scores.softmax import Softmax, logsumexp
-
-REACT_QUANTILE = 0.99
 
 
 @score("features")
@@ -16,27 +13,10 @@ def l1_norm(batch: Batch) -> Array:
     return norms
 
 
-@score("features")
-def gradnorm(batch: Batch) -> Array:
-    """‖p − 1/K‖₁ ‖z‖₁ (Huang, Geng and Li)"""
-    probabilities = batch.softmax.probabilities
-    spread = np.abs(probabilities - 1 / probabilities.shape[1]).sum(axis=1)
-    norms: Array = spread * batch["l1_norm"]
-    return norms
-
-
 @score("features", upper_bound=0)
 def residual(batch: Batch) -> Array:
     """−r, the norm of z − u outside the principal subspace (Wang et al.)"""
     return -batch.algebra.residual_norm(batch.features - batch.statistics["subspace"]["origin"])
-
-
-@score("features")
-def vim(batch: Batch) -> Array:
-    """energy − λr (Wang et al.)"""
-    scale = batch.statistics["subspace"]["vim_scale"] / batch.parameters.temperature
-    values: Array = batch["energy"] + scale * batch["residual"]
-    return values
 
 
 @score("features", upper_bound=0)
@@ -44,63 +24,6 @@ def knn(batch: Batch) -> Array:
     """−‖ẑ − ẑ₍ₖ₎‖², to the k-th nearest bank row (Sun et al.). A zero vector scores −2."""
     similarity = batch.algebra.kth_similarity(batch.directions, batch.parameters.neighbours)
     return 2 * similarity.astype(np.float64) - 2
-
-
-@score("features", upper_bound=0)
-def mahalanobis(batch: Batch) -> Array:
-    """−min (z − μ_c)ᵀ Σ⁺ (z − μ_c), with one covariance for all classes (Lee et al.)"""
-    gaussians = batch.statistics["gaussians"]
-    whitened = (batch.features - gaussians["centre"]) @ gaussians["whitening"].T
-    means = gaussians["whitened_means"]
-    # The expanded square finds the class; the distance itself is taken without its cancellation.
-    nearest = (2 * whitened @ means.T - gaussians["squared_lengths"]).argmax(axis=1)
-    distances: Array = np.square(whitened - means[nearest], dtype=np.float64).sum(axis=1)
-    return -distances
-
-
-@score("features")
-def pnml(batch: Batch) -> Array:
-    """The negated pNML regret (Bibas, Feder and Hassner)"""
-    whitened = batch.directions @ batch.statistics["pnml"]["whitening"].T
-    leverage = np.square(whitened, dtype=np.float64).sum(axis=1, keepdims=True)
-    softmax = Softmax(batch.through_head(batch.directions))
-    # q / (q + (1 − q)qᵍ) is the sigmoid of −(log(1 − q) + (g − 1) log q), and g − 1 = −1/(1 + h).
-    exponent = softmax.log_complements - softmax.log_probabilities / (1 + leverage)
-    regret: Array = logsumexp(-np.logaddexp(0, exponent)) / np.log(batch.logits.shape[1])
-    return -regret
-
-
-@score("features")
-def react(batch: Batch) -> Array:
-    """Energy after clipping z at the training activations' 0.99 quantile (Sun, Guo and Li)"""
-    return _clipped(batch, batch.statistics["react"]["ceiling"]).energy
-
-
-@score("features")
-def react_local(batch: Batch) -> Array:
-    """ReAct*: the quantile is of this input's own activations (Liu, Lochman and Zach)"""
-    return _clipped(batch, _own_ceiling(batch)).energy
-
-
-@score("features", upper_bound=0)
-def gen_residual(batch: Batch) -> Array:
-    """−G r (Liu, Lochman and Zach)"""
-    product: Array = -batch["gen"] * batch["residual"]
-    return product
-
-
-@score("features", upper_bound=0, returns_log_gap=True)
-def gen_react(batch: Batch) -> Array:
-    """GEN on ReAct's logits"""
-    softmax = _clipped(batch, batch.statistics["react"]["ceiling"])
-    return softmax.log_generalized_entropy(batch.parameters.gamma, batch.parameters.top_m)
-
-
-@score("features", upper_bound=0, returns_log_gap=True)
-def gen_react_local(batch: Batch) -> Array:
-    """GEN on ReAct*'s logits"""
-    softmax = _clipped(batch, _own_ceiling(batch))
-    return softmax.log_generalized_entropy(batch.parameters.gamma, batch.parameters.top_m)
 
 
 @score("features")
@@ -119,11 +42,16 @@ def nci(batch: Batch) -> Array:
     return cosines
 
 
-def _own_ceiling(batch: Batch) -> Array:
-    ceiling: Array = np.quantile(batch.features, REACT_QUANTILE, axis=1, keepdims=True)
-    return ceiling
+@score("features")
+def known_outliers(batch: Batch) -> Array:
+    """Minus the cosine to the nearest of the user's `--outliers`, in the embedding"""
+    nearest: Array = (batch.embedding @ batch.statistics["known"]["embeddings"].T).max(axis=1)
+    return -nearest
 
 
-def _clipped(batch: Batch, ceiling: Array) -> Softmax:
-    logits = batch.through_head(np.minimum(batch.features, ceiling))
-    return Softmax(logits, batch.parameters.temperature)
+@score("features")
+def known_direction(batch: Batch) -> Array:
+    """Minus the position of ẑ along Fisher's discriminant, from ID towards the `--outliers`"""
+    centred = batch.directions - batch.statistics["embedding"]["centre"]
+    position: Array = centred @ batch.statistics["known"]["direction"]
+    return -position

@@ -1,6 +1,6 @@
 """SIRC+: how scores combine into the one confidence that is served (Xia and Bouganis)."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Annotated, Literal, Self
 
 import numpy as np
@@ -8,7 +8,8 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validat
 
 from sircplus.arrays import Array, Tensors
 from sircplus.scores import SCORES, Batch, Parameters
-from sircplus.scores.opinion_scores import OPINION_SCORES
+
+VOTE, NEARNESS = OPINION_SCORES = ("second_vote", "second_nearness")
 
 
 def _known(name: str) -> str:
@@ -86,6 +87,22 @@ class Recipe(BaseModel):
             confidence = -scores.log_gap(self.primary) - penalty
         return columns | {"confidence": confidence, "penalty": penalty}
 
+    def disagreement(self, columns: Tensors) -> Array:
+        """The part of the penalty that is another model's doubt about the predicted class."""
+        total = np.zeros(len(columns["penalty"]))
+        for secondary in self.secondaries or ():
+            if secondary.measures == "agreement":
+                total += secondary.penalty(columns[secondary.name])
+        return total
+
+    def unfamiliarity(self, columns: Tensors) -> Array:
+        """The part of the penalty that is for being unlike the known images."""
+        return columns["penalty"] - self.disagreement(columns)
+
+    def adding(self, secondaries: Sequence[Secondary]) -> Self:
+        """With those secondaries after its own."""
+        return self.model_copy(update={"secondaries": (*(self.secondaries or ()), *secondaries)})
+
     def without(self, names: Collection[str]) -> Self:
         """Less those of its secondaries."""
         if not self.secondaries:
@@ -93,13 +110,13 @@ class Recipe(BaseModel):
         kept = tuple(secondary for secondary in self.secondaries if secondary.name not in names)
         return self.model_copy(update={"secondaries": kept})
 
-    def reapply(self, columns: Tensors) -> Tensors:
+    def reapply(self, columns: Tensors) -> "ScoreTable":
         """Columns from a recipe with the same primary, under this one's secondaries instead."""
         penalty = np.zeros(len(columns["penalty"]))
         for secondary in self.secondaries or ():
             penalty += secondary.penalty(columns[secondary.name])
         confidence = columns["confidence"] + columns["penalty"] - penalty
-        return columns | {"confidence": confidence, "penalty": penalty}
+        return ScoreTable(columns | {"confidence": confidence, "penalty": penalty})
 
     def __str__(self) -> str:
         if not self.secondaries:
@@ -111,8 +128,13 @@ class Recipe(BaseModel):
 class ScoreTable(dict[str, Array]):
     """Scores that were computed earlier, to be read like a `Batch`."""
 
+    @classmethod
+    def join(cls, parts: Sequence[Tensors]) -> Self:
+        """The rows of each part, one after another, with the columns of the first."""
+        return cls({name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
+
     def log_gap(self, name: str) -> Array:
         return self[f"log_gap.{name}"]
 
-    def rows(self, selection: Array) -> "ScoreTable":
+    def rows(self, selection: Array | slice) -> "ScoreTable":
         return ScoreTable({name: column[selection] for name, column in self.items()})

@@ -8,8 +8,8 @@ from sircplus.errors import BundleError
 from sircplus.scores import Parameters
 from sircplus.statistics import Statistics
 from sircplus_calibration.evaluation.comparison import Comparison
-from sircplus_calibration.fitting.statistics import StatisticsFit
-from sircplus_calibration.fitting.sums import TrainingSums
+from sircplus_calibration.fitting.members.statistics import StatisticsFit
+from sircplus_calibration.fitting.members.sums import TrainingSums
 
 
 def comparison(missing):

@@ -1,0 +1,1 @@
+"""How the members' scores are weighed into one confidence."""

@@ -1,0 +1,1 @@
+"""Building the table: which images count, and in which role."""

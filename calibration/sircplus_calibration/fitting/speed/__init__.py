@@ -1,0 +1,1 @@
+"""Faster ways to serve the same answers: a lower precision, and a cascade."""

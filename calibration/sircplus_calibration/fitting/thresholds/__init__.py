@@ -1,0 +1,1 @@
+"""From stored scores and a target to the decision rule."""
