@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 from sircplus.errors import UsageError
-from sircplus_calibration.data.class_list import read_class_list
 from sircplus_calibration.data.classes import Classes, choose_classes
 from sircplus_calibration.data.datasets import Dataset, pooled, read_dataset
 from tests.calibration.test_data import make
@@ -66,6 +65,11 @@ def test_images_in_other_folders(read):
             read(text, files)
 
 
+def test_an_empty_label_column_is_not_replaced_by_another(tmp_path):
+    (make(tmp_path, "0.png") / "labels.csv").write_text("path,label,width\n0.png,,7\n")
+    assert read_dataset(tmp_path / "labels.csv").labels is None
+
+
 def test_an_id_without_a_file_stays_to_be_reported(read):
     assert read("id,kind\n5,cat\n0,dog\n") == {"0.png": "dog", "5": "cat"}
 
@@ -78,6 +82,8 @@ def test_an_id_without_a_file_stays_to_be_reported(read):
         ("file,a,b\n0.png,1,0\n1.png,1,1\n", "line 3: 1.png is both 'a' and 'b'"),
         ("file,a,b,Unlabeled\n0.png,1,0,0\n1.png,0,0,1\n", "line 3: 1.png has no label"),
         ("file,a,b\n-,-,-\n0.png,1,0\n1.png,0,1\n", "one-hot"),
+        ("file,a,b,valid\n0.png,1,0,1\n1.png,0,1,0\n", "0.png is both 'a' and 'valid'"),
+        ("file,x,y\n0.png,5,cat\n", "Head the one with the labels"),
         ("file,a,b\n0.png,0.7,0.3\n1.png,0,1\n", "one-hot"),
         ('{"file_name": "0.png", "label": 1}\n{"file_name": \n', "nor JSON Lines.*line 3"),
         (json.dumps([task("0.png", ["a"], ["b"])]), "0.png is both 'a' and 'b'"),
@@ -104,8 +110,6 @@ def test_one_hot_columns_give_the_order_and_leave_training_rows_out(tmp_path):
         "1,pear\n2,fig\n3,apple\n",
         "1: pear\n2: fig\n3: apple\n",
         '{"3": "apple", "1": "pear", "2": "fig"}',
-        '{"categories": [{"id": 2, "name": "fig"}, {"id": 1, "name": "pear"}, '
-        '{"id": 3, "name": "apple"}]}',
     ],
 )
 def test_labels_count_from_one_where_their_list_does(text, tmp_path):
@@ -126,15 +130,3 @@ def test_labels_that_count_from_one_without_such_a_list():
     assert choose_classes(11, None, None, [dataset]).indices(dataset).tolist() == list(range(11))
     with pytest.raises(UsageError, match="count from 1"):
         Classes.from_entries(list("abcdefghijk")).indices(dataset)
-
-
-def test_names_deep_in_a_yaml_file(tmp_path):
-    file = tmp_path / "info.yaml"
-    file.write_text(
-        "dataset_info:\n  features:\n  - name: label\n    dtype:\n      class_label:\n"
-        "        names:\n          '1': fig\n          '0': pear\n"
-    )
-    assert read_class_list(file, 2, bool) == {0: "pear", 1: "fig"}
-    file.write_text("train:\n  classes: [a, b]\nval:\n  classes: [b, a]\n")
-    with pytest.raises(UsageError, match="several lists"):
-        read_class_list(file, 2, bool)

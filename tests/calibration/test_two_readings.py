@@ -5,8 +5,7 @@ import pytest
 from PIL import Image
 
 from sircplus.images.from_array import as_picture
-from sircplus_calibration.data.class_documents import parse_document
-from sircplus_calibration.data.class_list import _from_document
+from sircplus_calibration.data.class_list import read_class_list
 from sircplus_calibration.data.datasets import read_dataset
 from sircplus_calibration.sources.records import _names
 
@@ -22,7 +21,8 @@ def test_a_signed_grey_array_of_levels_keeps_them(kind):
 def test_yaml_maps_numeric_names_to_indices_as_image_folder_wrote_them(tmp_path):
     names, path = sorted(map(str, range(12))), tmp_path / "classes.yaml"
     text = "class_to_idx:\n" + "".join(f"  '{name}': {at}\n" for at, name in enumerate(names))
-    assert list(_from_document(path, parse_document(path, text)).values()) == names
+    path.write_text(text)
+    assert list(read_class_list(path, 12, bool).values()) == names
 
 
 @pytest.mark.parametrize("recorded", [{0: 1, 1: 2, 2: 3}, {1: 0, 2: 1, 3: 2}])

@@ -1,42 +1,51 @@
 """The `--classes` file: the model's class names in output order."""
 
+import ast
+import json
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from itertools import chain
 from pathlib import Path
 
-from sircplus.errors import UsageError
-from sircplus_calibration.data.class_documents import (
-    INDEX,
-    NAME_KEYS,
-    index_order,
-    numbered_names_in,
-    parse_document,
-)
-from sircplus_calibration.data.text import column_headed, composed, read_text, split_rows
+import yaml
 
-_HEADING = re.compile(r"(?i)^#|^sep=|\b(class(es)?|labels?|names?|categor(y|ies)|index|id)\b")
+from sircplus.errors import UsageError
+from sircplus_calibration.data.text import cell_at, column_headed, composed, read_text, split_rows
+
+INDEX = re.compile(r"(\d+)(\.0*)?")
+NAME_KEYS = (
+    "id2label",
+    "class_to_idx",
+    "idx_to_class",
+    "label2id",
+    "classes",
+    "class_names",
+    "label_names",
+    "names",
+    "labels",
+    "categories",
+)
+
+_NAME_HEADINGS = ("name", "class_name", "label_name", "label", "class", "category")
+_HEADING = re.compile(r"(?i)# .*|names?|(class(es)?|labels?|category)([ _]names?)?")
 _NUMBERED = re.compile(r"(\d+)([:.)]\s+|[:.)](?!\d)|\s+)(\S.*)")
 _QUOTED = re.compile(r"""(["'])((?:(?!\1).|\1\1)*)\1""")
-_NAME_HEADERS = ("name", "class_name", "label_name", "label", "class", "category")
-_MAX_HEADING_ROWS = 4
-_INDEX_BY_NAME = ("class_to_idx", "label2id")
-_DEEPEST = 8
+_PYTHON = re.compile(r"(?s)\s*(?:#[^\n]*\n\s*)*(?:\w+ *= *)?(\[.*\]|\{.*\}|\(\s*['\"].*\))\s*")
+_YAML = re.compile(rf"(?m)^ *- +\S.*\s+- +\S|^({'|'.join(NAME_KEYS)}):( *[\[{{]| *\n +\d+:)")
 
-Numbered = dict[int, str]
+Numbered = dict[int, str]  # names in order, by the list's own numbers, which start at 0 or 1
+IsLabel = Callable[[str], bool]
 
 
-def read_class_list(path: Path, count: int, is_label: Callable[[str], bool]) -> Numbered:
-    """One name a line, with or without an index column; or JSON, YAML or a Python list.
+def read_class_list(path: Path, count: int, is_label: IsLabel) -> Numbered:
+    """Read `count` names from lines, a table, JSON, YAML or a Python literal.
 
-    The names come in order, by the list's own numbers, which start at 0 or 1. `is_label` tells
-    whether the data uses a name, which therefore cannot be a heading.
+    `is_label` tells whether the data uses a name, which then cannot be a heading.
     """
     if "," in str(path) and not path.exists():
         raise UsageError("--classes takes a file. Write the names in one, a name a line.")
-    text = re.sub(r"(?m)^```.*", "", read_text(path))
-    if (document := parse_document(path, text)) is not None:
+    text = read_text(path)
+    if (document := _parse_document(path, text)) is not None:
         names = _from_document(path, document)
     else:
         names = _from_table(path, text, count) or _from_lines(path, text, count, is_label)
@@ -49,7 +58,7 @@ def read_class_list(path: Path, count: int, is_label: Callable[[str], bool]) -> 
 
 
 def distinct_names(names: Sequence[str], origin: str) -> list[str]:
-    """The names in one spelling. An answer could not tell two classes of one name apart."""
+    """Normalize the names' spelling, and refuse blank or repeated ones."""
     spelled = [composed(name).strip() for name in names]
     for output, name in enumerate(spelled):
         if not name or "\n" in name:
@@ -63,76 +72,137 @@ def distinct_names(names: Sequence[str], origin: str) -> list[str]:
     return spelled
 
 
-def _from_table(path: Path, text: str, count: int) -> Numbered | None:
-    """The names beside an index column. Rows without an index are titles or footers."""
-    for delimiter in "\t;,":
-        rows = [
-            row for row in split_rows(path, text, delimiter).values() if sum(map(bool, row)) > 1
-        ]
-        if len(rows) == 1 and len(rows[0]) == count and len(text.strip().splitlines()) == 1:
-            return dict(enumerate(rows[0]))
-        for column in range(max(map(len, rows), default=0)):
-            indexed = [row for row in rows if column < len(row) and INDEX.fullmatch(row[column])]
-            if len(indexed) < 2:
-                continue
-            for body in (indexed, indexed[-count:]):  # a title may hold a number too
-                if order := index_order([row[column] for row in body]):
-                    header = rows[: rows.index(body[0])][-1:]
-                    names = _name_cells(path, header[0] if header else [], body, column)
-                    return {index: names[position] for index, position in order.items()}
-        if sum(bool(INDEX.fullmatch(row[0])) for row in rows) >= count:
-            raise _bad_indices(path)
+def names_in(document: object) -> list[str] | None:
+    """The names in a list, `{name: index}` or `{index: name}`. None for anything else."""
+    return list(_numbered_names_in(document).values()) or None
+
+
+def _numbered_names_in(document: object) -> Numbered:
+    if isinstance(document, list | tuple):
+        document = dict(enumerate(document))
+    if not isinstance(document, Mapping):
+        return {}
+    keys, values = list(document), list(document.values())
+    readings = [(keys, values), (values, keys)]
+    if all(isinstance(key, str) and isinstance(value, int) for key, value in document.items()):
+        readings.reverse()  # the names may be numbers too
+    for indices, names in readings:
+        # A list holds the parts of one name, as in Keras's ["n01440764", "tench"].
+        names = [" ".join(map(str, name)) if isinstance(name, list) else name for name in names]
+        if all(isinstance(name, str | int | float) for name in names) and (
+            order := _index_order(list(map(str, indices)))
+        ):
+            return {index: str(names[position]) for index, position in order.items()}
+    return {}
+
+
+def _index_order(cells: Sequence[str]) -> dict[int, int] | None:
+    """Each index with the position of its cell, if the cells count from 0 or 1 in any order."""
+    indices = [int(match[1]) for cell in cells if (match := INDEX.fullmatch(cell))]
+    if sorted(indices) not in (list(range(len(cells))), list(range(1, len(cells) + 1))):
+        return None
+    return dict(sorted((index, position) for position, index in enumerate(indices)))
+
+
+def _parse_document(path: Path, text: str) -> object:
+    """Parse JSON, YAML or a Python literal. None if the text is none of them."""
+    suffix = path.suffix.lower()
+    try:
+        if suffix == ".json":
+            return json.loads(text)
+        if suffix not in (".yaml", ".yml") and (literal := _PYTHON.fullmatch(text)):
+            return ast.literal_eval(literal[1])
+        if suffix in (".yaml", ".yml") or _YAML.search(text):
+            return yaml.load(text, yaml.BaseLoader)  # builds only text, so `no` stays a name
+    except (ValueError, SyntaxError, TypeError, RecursionError, yaml.YAMLError) as error:
+        raise UsageError(
+            f"{path} cannot be read as JSON, YAML or a Python list: {error}. Correct it, or write "
+            "one name a line."
+        ) from error
     return None
 
 
-def _name_cells(path: Path, header: list[str], body: list[list[str]], indices: int) -> list[str]:
-    filled = {column for row in body for column, cell in enumerate(row) if cell} - {indices}
-    column = min(filled) if len(filled) == 1 else column_headed(header, _NAME_HEADERS, filled)
-    if (
-        column is None
-        or (len(filled) > 1 and max(filled) >= len(header))
-        or not all(column < len(row) and row[column] for row in body)
-    ):
+def _from_document(path: Path, document: object) -> Numbered:
+    parts = document if isinstance(document, dict) else {}
+    if key := next((key for key in NAME_KEYS if isinstance(parts.get(key), dict | list)), None):
+        document = parts[key]
+    if key in ("class_to_idx", "label2id") and isinstance(document, dict):
+        # YAML was read as text, which hides the indices where the names are numbers too.
+        document = {name: int(at) if str(at).isdecimal() else at for name, at in document.items()}
+    if not (names := _numbered_names_in(document)):
+        raise UsageError(
+            f'{path} must list the names in output order, as in ["cat", "dog"], or map them to '
+            "0, 1, 2, … with none missing or repeated. Put that at the top level, or directly "
+            "under a key such as `classes`."
+        )
+    return names
+
+
+def _from_table(path: Path, text: str, count: int) -> Numbered | None:
+    """Read a table with an index column or a header. None if the text is no such table."""
+    for delimiter in "\t;,":
+        rows = [r for r in split_rows(path, text, delimiter).values() if sum(map(bool, r)) > 1]
+        if len(rows) == len(text.strip().splitlines()) == 1 and len(rows[0]) == count:
+            return dict(enumerate(rows[0]))
+        most_numbers = 0
+        for column in range(max(map(len, rows), default=0)):
+            # Rows without an index are titles or footers.
+            body = [row for row in rows if INDEX.fullmatch(cell_at(row, column))]
+            if len(body) > 1 and (order := _index_order([row[column] for row in body])):
+                *_, header = [[], *rows[: rows.index(body[0])]]
+                names = _name_cells(path, header, body, column)
+                return {index: names[position] for index, position in order.items()}
+            most_numbers = max(most_numbers, len(body))
+        if most_numbers >= count:
+            raise UsageError(
+                f"{path} must give each class the number of its output: 0, 1, 2, … with none "
+                "missing or repeated."
+            )
+        if rows and column_headed(rows[0], _NAME_HEADINGS, range(len(rows[0]))) is not None:
+            return dict(enumerate(_name_cells(path, rows[0], rows[1:])))
+    return None
+
+
+def _name_cells(
+    path: Path, header: list[str], body: list[list[str]], indices: int | None = None
+) -> list[str]:
+    filled = {at for row in body for at, cell in enumerate(row) if cell and at != indices}
+    column = column_headed(header, _NAME_HEADINGS, set(range(len(header))) - {indices})
+    if column is None and len(filled) == 1:
+        (column,) = filled
+    elif column is None or max(filled, default=0) >= len(header):
         raise UsageError(
             f"{path} has {len(filled)} columns besides the indices. Head the one with the names "
-            "`name`, fill it in every row, and put quotes around names that contain the delimiter."
+            "`name`, and put quotes around names that contain the delimiter."
         )
-    return [row[column] for row in body]
+    return [cell_at(row, column) for row in body]
 
 
-def _from_lines(path: Path, text: str, count: int, is_label: Callable[[str], bool]) -> Numbered:
+def _from_lines(path: Path, text: str, count: int, is_label: IsLabel) -> Numbered:
     # An unquoted comma belongs to the name, as in "tench, Tinca tinca".
     lines = (line.strip(" \t,;").partition("\t")[0].strip() for line in text.split("\n"))
     names = [_unquoted(line) for line in lines if line]
     numbered = [match for name in names if (match := _NUMBERED.fullmatch(name))]
-    for body in (numbered, numbered[-count:]):
-        if len(body) >= count and (order := index_order([match[1] for match in body])):
-            if _are_indices(body, is_label):
-                return {index: _unquoted(body[at][3]) for index, at in order.items()}
-            if list(order.values()) != sorted(order.values()) and not any(
-                is_label(match[0]) for match in body
-            ):
-                raise UsageError(
-                    f"In {path}, the number in {body[0][0]!r} may be an index or part of the name. "
-                    "Write each line as INDEX,NAME."
-                )
-
-    surplus, below = names[:-count], names[-count:]
-    if surplus and len(surplus) <= _MAX_HEADING_ROWS and not any(map(is_label, surplus)):
-        # A class may be missing from the data too, so a heading must also look like one, unless
-        # the data uses every name below it.
-        headed = any(_HEADING.search(row.replace("_", " ")) for row in surplus)
-        if headed or all(map(is_label, below)):
-            return dict(enumerate(below))
-    if column_headed(names, _NAME_HEADERS, {0}) is not None and not is_label(names[0]):
-        names = names[1:]  # or it would stand in for a class that was left out
+    order = _index_order([match[1] for match in numbered]) if len(numbered) >= count else None
+    if order and not any(is_label(match[0]) for match in numbered):
+        if _are_indices(numbered, is_label):
+            return {index: _unquoted(numbered[at][3]) for index, at in order.items()}
+        if list(order.values()) != sorted(order.values()):
+            raise UsageError(
+                f"In {path}, the number in {numbered[0][0]!r} may be an index or part of the "
+                "name. Write each line as INDEX,NAME."
+            )
+    # A class may be missing from the data, so a title must either end in a heading or stand above
+    # names that the data all uses. A heading never stands in for a class that was left out.
+    title, below = names[: max(1, len(names) - count)], names[max(1, len(names) - count) :]
+    complete = len(below) == count and all(map(is_label, below))
+    if title and not any(map(is_label, title)) and (complete or _HEADING.fullmatch(title[-1])):
+        names = below
     return dict(enumerate(names))
 
 
-def _are_indices(lines: list[re.Match[str]], is_label: Callable[[str], bool]) -> bool:
-    """`0 cat` has an index and `1 star` has none. Where the data uses either form, it decides."""
-    if any(is_label(line[0]) for line in lines):
-        return False
+def _are_indices(lines: list[re.Match[str]], is_label: IsLabel) -> bool:
+    """Tell `0 cat` and `1. cat`, which have an index, from `1 star`, which has none."""
     if any(is_label(line[3]) or line[2].strip() for line in lines):
         return True
     words = {line[3].removesuffix("s") for line in lines}
@@ -142,42 +212,3 @@ def _are_indices(lines: list[re.Match[str]], is_label: Callable[[str], bool]) ->
 def _unquoted(name: str) -> str:
     quoted = _QUOTED.fullmatch(name)
     return quoted[2].replace(2 * quoted[1], quoted[1]) if quoted else name
-
-
-def _with_indices(part: object) -> object:
-    """YAML is read as text, which would hide which side is the index where names are numbers."""
-    if not isinstance(part, dict):
-        return part
-    return {name: int(at) if str(at).isdecimal() else at for name, at in part.items()}
-
-
-def _named_parts(document: object) -> list[object]:
-    """What stands under the usual keys, at the shallowest level that has any."""
-    level = [document]
-    for _ in range(_DEEPEST):
-        mappings = [part for part in level if isinstance(part, Mapping)]
-        for key in NAME_KEYS:
-            if found := [part[key] for part in mappings if isinstance(part.get(key), dict | list)]:
-                return list(map(_with_indices, found)) if key in _INDEX_BY_NAME else found
-        lists = [part for part in level if isinstance(part, list)]
-        inner = chain(*(part.values() for part in mappings), *lists)
-        level = list({id(part): part for part in inner}.values())  # YAML's aliases share parts
-    return [document]
-
-
-def _from_document(path: Path, document: object) -> Numbered:
-    document, *others = _named_parts(document)
-    if (names := numbered_names_in(document)) is not None:
-        if any(numbered_names_in(other) != names for other in others):
-            raise UsageError(f"{path} holds several lists of classes that differ. Keep one.")
-        return names
-    if isinstance(document, Mapping):
-        raise _bad_indices(path)
-    raise UsageError(f'{path} must list the names in output order, as in ["cat", "dog"].')
-
-
-def _bad_indices(path: Path) -> UsageError:
-    return UsageError(
-        f"{path} must give each class the number of its output: 0, 1, 2, … with none missing or "
-        "repeated."
-    )

@@ -14,8 +14,7 @@ from sircplus.arrays import Array
 from sircplus.bundle.manifest import Manifest
 from sircplus.bundle.stored_scores import UNLABELLED
 from sircplus.errors import UsageError
-from sircplus_calibration.data.class_documents import INDEX
-from sircplus_calibration.data.class_list import distinct_names, read_class_list
+from sircplus_calibration.data.class_list import INDEX, distinct_names, read_class_list
 from sircplus_calibration.data.datasets import Dataset, PathLike
 
 _SYNSET = re.compile(r"(n\d{8})[\s,;:]+(.+)")

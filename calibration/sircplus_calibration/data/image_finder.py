@@ -17,8 +17,6 @@ from sircplus_calibration.data.text import composed
 _ADDRESS = re.compile(r"/data/(upload|local-files)/|\w+://")
 _UPLOAD_PREFIX = re.compile(r"(?<=/)[0-9a-f]{8}-(?=[^/]+$)")
 
-Parts = tuple[str, ...]
-
 
 class ImageFinder:
     """Looks in the label file's own folder, and anywhere below the folders of `--images`."""
@@ -27,6 +25,16 @@ class ImageFinder:
         if missing := [folder for folder in folders if not folder.is_dir()]:
             raise UsageError(f"--images takes a folder, and {missing[0]} is none.")
         self.home, self.folders = home, folders
+
+    @property
+    def advice(self) -> str:
+        """What to tell a user whose file names no image."""
+        if folders := " or ".join(map(str, self.folders)):
+            return f"Each row needs the path, name or id of an image below {folders}."
+        return (
+            f"A path is absolute or starts from {self.home.resolve()}. If the images are in "
+            "another folder, give it with --images FOLDER; a name or an id is then enough."
+        )
 
     def as_written(self, cell: str) -> Path:
         """Where a cell points, whether or not there is a file."""
@@ -56,7 +64,7 @@ class ImageFinder:
         return [path for depth, path in fitting if depth == deepest]
 
     @cached_property
-    def _index(self) -> dict[str, list[tuple[Parts, Path]]]:
+    def _index(self) -> dict[str, list[tuple[tuple[str, ...], Path]]]:
         """The images by name and by stem, each with the folders that lead to it."""
         beside = (path for path in visible_entries(self.home) if has_image_suffix(path.name))
         images = [(self.home, path) for path in beside]

@@ -1,11 +1,13 @@
-"""The column of a label file that says which images the model was trained on."""
+"""Which rows of a label file are for training, validation and test."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
 from sircplus.errors import UsageError
+from sircplus_calibration.data.label_table import Column
+from sircplus_calibration.run_log import logger
 
 Split = Literal["train", "val", "test"]
 Splits = dict[int, Split | None]  # by line number; None where the row does not say
@@ -15,10 +17,8 @@ _WORDS: dict[Split, str] = {
     "val": "val(id|idate|idation)?|dev|eval(uation)?",
     "test": "(public|private)?_?test(ing)?|h[oe]ld_?out",
 }
-_FLAGS = {
-    **dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), True),
-    **dict.fromkeys(("false", "f", "no", "n", "0", "0.0", ""), False),
-}
+_ENDING = r"_?(set|split|data|images?|img|\d+)?"
+_FLAG_PREFIX = re.compile(r"(?i)^(is|(used[\s_-]?)?(in(?!valid)|for))[\s_-]?")
 # Columns with these headings assign sets whatever they hold; the next ones only sometimes do.
 _SURE_HEADINGS = re.compile(r"(\w+_)?(split|partition|k?fold)")
 _LIKELY_HEADINGS = re.compile(r"(data_?|sub)?set|phase|stage|usage|mode|type")
@@ -32,68 +32,66 @@ _PREFERRED: dict[Split, tuple[Split, ...]] = {
 def split_named(text: str) -> Split | None:
     """The set that a word such as `Training` or `val2017` stands for."""
     word = re.sub(r"[\s-]+", "_", text.casefold())
-    ending = r"_?(set|split|data|images?|img|\d+)?"
-    return next(
-        (s for s, words in _WORDS.items() if re.fullmatch(f"({words}){ending}", word)), None
-    )
+    return next((s for s, w in _WORDS.items() if re.fullmatch(f"({w}){_ENDING}", word)), None)
 
 
-def read_splits(
-    headings: Mapping[int, str], columns: Mapping[int, Mapping[int, str]]
-) -> tuple[set[int], Splits]:
-    """Which of the columns assign sets, and each row's set. A mark for training prevails."""
-    marks: dict[int, Splits] = {}
-    flags = set()
-    for column, cells in columns.items():
-        if named := _named_splits(cells):
-            marks[column] = named
-        elif flag := _flagged_split(headings[column], cells):
-            marks[column] = {n: flag if _FLAGS[c.casefold()] else None for n, c in cells.items()}
-            flags.add(flag)
-    unmarked: Split | None = "train" if flags and "train" not in flags else None
-    lines = next(iter(marks.values()), {})
-    found = {line: {splits[line] for splits in marks.values()} for line in lines}
-    return set(marks), {n: next((s for s in _WORDS if s in found[n]), unmarked) for n in lines}
+def splits_in(column: Column) -> Splits:
+    """Each row's set, if the column names sets or flags one as `is_valid` does. Else empty."""
+    named = {cell: split_named(cell) for cell in set(column.cells.values()) - {""}}
+    if len(set(named.values()) - {None}) > 1 or (named and all(named.values())):
+        return {line: named.get(cell) for line, cell in column.cells.items()}
+    if named and (flagged := _flagged_split(column)):
+        return {line: flagged if column.is_set(line) else None for line in column.cells}
+    return {}
 
 
-def lines_of(wanted: Split, splits: Splits) -> set[int]:
-    """The rows of the wanted set, else of the nearest. Without training rows, all of them."""
+def lines_of(
+    path: Path, wanted: Split | None, images: Mapping[int, str], columns: Sequence[Column]
+) -> list[int]:
+    """The lines of the wanted set, else of the nearest. Without training rows, all of them."""
+    marks = {column: splits for column in columns if (splits := splits_in(column))}
+    if wanted == "val" and not marks:
+        for column in columns:
+            _check_hides_no_training(path, column)
+    if not (wanted and marks):
+        return list(images)
+    # Beside `is_valid` or `is_test` alone, the unflagged rows are for training.
+    flagged = set(map(_flagged_split, marks)) - {None}
+    unmarked: Split | None = "train" if flagged and "train" not in flagged else None
+    said = {line: [each[line] for each in marks.values()] for line in images}
+    splits = {line: next((s for s in _WORDS if s in said[line]), unmarked) for line in images}
+
     present = set(splits.values())
     if "train" not in present or (present == {"train"} and wanted == "test"):
-        return set(splits)
+        return list(images)
     taken = next((split for split in _PREFERRED[wanted] if split in present), None)
-    return {line for line, split in splits.items() if split == taken}
+    lines = [line for line in images if splits[line] == taken]
+    if wanted == "val":  # an image may be listed in both sets
+        trained = {images[line] for line in images if splits[line] == "train"}
+        lines = [line for line in lines if images[line] not in trained]
+    if not lines:
+        raise UsageError(
+            f"{path} lists only training images, by its column {next(iter(marks)).heading!r}. "
+            "--val needs images that the model never trained on."
+        )
+    if (count := len(lines)) < len(images):
+        logger.info("%s lists several sets. Taking %d of its %d rows.", path, count, len(images))
+    return lines
 
 
-def check_hides_no_training(path: Path, heading: str, cells: Collection[str]) -> None:
+def _flagged_split(column: Column) -> Split | None:
+    flagged = split_named(_FLAG_PREFIX.sub("", column.heading))
+    return flagged if flagged and column.has_flags else None
+
+
+def _check_hides_no_training(path: Path, column: Column) -> None:
     """Stop at a column that assigns sets in words or numbers that are not understood."""
-    key, values = "_".join(heading.casefold().split()), sorted(set(cells) - {""})
+    key = "_".join(column.heading.casefold().split())
+    values = sorted(set(column.cells.values()) - {""})
     likely = _LIKELY_HEADINGS.fullmatch(key) and any("train" in v.casefold() for v in values)
     if likely or (_SURE_HEADINGS.fullmatch(key) and len(values) > 1):
         raise UsageError(
-            f"{path} may list training images: its column {heading!r} holds "
+            f"{path} may list training images: its column {column.heading!r} holds "
             f"{', '.join(values[:4])}. Write train, val or test in it; or, if the model trained on "
             "none of these images, remove the column."
         )
-
-
-def _named_splits(cells: Mapping[int, str]) -> Splits | None:
-    """Of a column that names several sets, or holds nothing but their names."""
-    named = {cell: split_named(cell) for cell in set(cells.values())}
-    several = len(set(named.values()) - {None}) > 1
-    if not (several or all(split for cell, split in named.items() if cell)):
-        return None
-    return {line: named[cell] for line, cell in cells.items()}
-
-
-def _flagged_split(heading: str, cells: Mapping[int, str]) -> Split | None:
-    """The set that a column of true and false marks, under a heading such as `is_valid`."""
-    if not all(cell.casefold() in _FLAGS for cell in set(cells.values())):
-        return None
-    return split_flagged_by(heading)
-
-
-def split_flagged_by(heading: str) -> Split | None:
-    """The set that a heading such as `is_valid` would mark."""
-    prefix = r"(?i)^(is|(used[\s_-]?)?(in(?!valid)|for))[\s_-]?"
-    return split_named(re.sub(prefix, "", heading))

@@ -11,7 +11,7 @@ import onnx
 from onnx import TensorProto, external_data_helper, helper
 
 from sircplus.errors import UsageError
-from sircplus_calibration.data.class_documents import NAME_KEYS, names_in
+from sircplus_calibration.data.class_list import NAME_KEYS, names_in
 from sircplus_calibration.data.text import read_text
 from sircplus_calibration.sources.processor_config import declared_by_processor
 from sircplus_calibration.sources.source import Declared

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from sircplus_calibration.data.class_documents import NAME_KEYS, names_in
+from sircplus_calibration.data.class_list import NAME_KEYS, names_in
 from sircplus_calibration.sources.source import Declared
 from sircplus_calibration.sources.stand_ins import plain
 

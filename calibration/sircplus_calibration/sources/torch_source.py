@@ -18,7 +18,7 @@ from torch import nn
 from sircplus.arrays import Array
 from sircplus.errors import UsageError, first_line
 from sircplus.images.preprocessing import Preprocessing
-from sircplus_calibration.data.class_documents import names_in
+from sircplus_calibration.data.class_list import names_in
 from sircplus_calibration.sources.architectures import build, copied
 from sircplus_calibration.sources.batch_norms import watching_batch_norms
 from sircplus_calibration.sources.checkpoints import Checkpoint, read_checkpoint
