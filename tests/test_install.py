@@ -41,10 +41,12 @@ def test_a_plain_install_calibrates_and_serves(wheel, digit_onnx, digits, tmp_pa
         assert answer["prediction"]["label"] == "0"
         assert "<title>sircplus" in server.client.get("/").text
 
-    for extra, arguments in {
-        "torch": ["calibrate", "--model=timm:resnet18", *options],
-        "ray": ["predict", "bundle", digits / "samples", "--ray-address=local"],
-    }.items():
+    assert not list(tmp_path.glob("venv/lib/*/site-packages/sklearn"))
+    for extra, arguments in [
+        ("torch", ["calibrate", "--model=timm:resnet18", *options]),
+        ("torch", ["demo"]),
+        ("ray", ["predict", "bundle", digits / "samples", "--ray-address=local"]),
+    ]:
         refusal = subprocess.run([command, *arguments], capture_output=True, text=True)
         assert refusal.returncode == 2
         assert "pip install" in refusal.stderr
