@@ -82,10 +82,6 @@ class ExtractionOptions(RunOptions):
     ] = 0.05
     progress: bool = False
 
-    def has_value_range(self) -> bool:
-        """Whether something says which values of a grey array are black and white."""
-        return False
-
 
 @dataclass(frozen=True, kw_only=True)
 class NamingOptions(_Strict):
@@ -143,14 +139,20 @@ class TargetOptions(CostOptions):
         list[str] | str | None,
         Help("Reject every answer that names this class. May be repeated.", "CLASS", _BY_CLASS),
     ] = None
-    release: Annotated[
-        list[str] | str | None,
-        Help("Take this class off a bundle's --always-review list.", "CLASS", _BY_CLASS),
-    ] = None
     one_threshold: Annotated[
         bool,
         Help("With costs or --max-error, treat all classes as equally reliable.", panel=_BY_CLASS),
     ] = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class NewTargetOptions(TargetOptions):
+    """Changes to the target of an existing bundle."""
+
+    release: Annotated[
+        list[str] | str | None,
+        Help("Take this class off a bundle's --always-review list.", "CLASS", _BY_CLASS),
+    ] = None
 
 
 @dataclass(frozen=True, kw_only=True)

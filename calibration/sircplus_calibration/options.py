@@ -17,6 +17,7 @@ from sircplus_calibration.option_groups import (
     InputOptions,
     JudgingOptions,
     NamingOptions,
+    NewTargetOptions,
     Out,
     Positive,
     Precision,
@@ -29,14 +30,10 @@ from sircplus_calibration.option_groups import (
     speed_help,
 )
 
+_OpenShare = Annotated[float, Interval(gt=0, lt=1)]
+
 _risk = partial(Help, panel="Risk")
 _odin = partial(Help, panel="ODIN")
-
-
-def _has_value_range(bundle: Path) -> bool:
-    from sircplus.bundle.reading import read_manifest  # too slow for --help
-
-    return read_manifest(bundle).preprocessing.value_range is not None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,16 +91,13 @@ class CalibrateOptions(ExtractionOptions, ScoreOptions, InputOptions, TargetOpti
     def automatic_fast_model(self) -> bool:
         return self.fast_model == "auto"
 
-    def has_value_range(self) -> bool:
-        return self.value_range is not None
-
     @property
     def tuned(self) -> bool:
         return self.recipe == "tuned" and not self.score
 
 
 @dataclass(frozen=True, kw_only=True)
-class RetargetOptions(TargetOptions, NamingOptions):
+class RetargetOptions(NewTargetOptions, NamingOptions):
     """The arguments of `retarget`."""
 
     bundle: AnyPath = field(kw_only=False)
@@ -116,15 +110,14 @@ class AuditOptions(ReviewOptions):
 
     folder: AnyPath = field(kw_only=False)
     max_error: Annotated[
-        Annotated[float, Interval(gt=0, lt=1)] | None,
-        Help("The promise to check. Default: each bundle's own.", "SHARE"),
+        _OpenShare | None, Help("The promise to check. Default: each bundle's own.", "SHARE")
     ] = None
     json: Annotated[AnyPath | None, Help("Write every figure here.", "FILE")] = None
     html: Annotated[AnyPath | None, Help("Write the report here.", "FILE")] = None
 
 
 @dataclass(frozen=True, kw_only=True)
-class RecalibrateOptions(ExtractionOptions, ReviewOptions, TargetOptions, NamingOptions):
+class RecalibrateOptions(ExtractionOptions, ReviewOptions, NewTargetOptions, NamingOptions):
     """The arguments of `recalibrate`."""
 
     bundle: AnyPath = field(kw_only=False)
@@ -141,9 +134,6 @@ class RecalibrateOptions(ExtractionOptions, ReviewOptions, TargetOptions, Naming
     independent_images: Independent = False
     precision: Literal["auto"] = "auto"  # every variant is refitted
 
-    def has_value_range(self) -> bool:
-        return _has_value_range(self.bundle)
-
 
 @dataclass(frozen=True, kw_only=True)
 class CompareOptions(JudgingOptions):
@@ -152,16 +142,13 @@ class CompareOptions(JudgingOptions):
     old: AnyPath = field(kw_only=False)
     new: AnyPath = field(kw_only=False)
     max_loss: Annotated[
-        Annotated[float, Interval(gt=0, lt=1)] | None,
+        _OpenShare | None,
         _risk("Exit with 1 unless NEW is shown to be at most this much worse.", "SHARE"),
     ] = None
     unknown_share: Annotated[
-        Annotated[float, Interval(gt=0, lt=1)] | None,
+        _OpenShare | None,
         _risk(f"The share of traffic like --ood. Default: NEW's, or {1 - DEFAULT_ALPHA}.", "S"),
     ] = None
-
-    def has_value_range(self) -> bool:
-        return _has_value_range(self.old) and _has_value_range(self.new)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -185,6 +172,3 @@ class EvaluateOptions(JudgingOptions, ScoreOptions, CostOptions):
     checkpoint: Annotated[AnyPath | None, _odin("Its fine-tuned weights.", "FILE")] = None
     odin_temperature: Annotated[Positive, _odin("T.")] = 1000
     odin_epsilon: Annotated[float, Ge(0), _odin("ε.")] = 0.0014
-
-    def has_value_range(self) -> bool:
-        return _has_value_range(self.bundle)

@@ -9,18 +9,8 @@ from typing import Annotated, Any
 import typer
 import typer.core
 
-from sircplus_cli.commands import (
-    audit,
-    calibrate,
-    compare,
-    demo,
-    evaluate,
-    inspect,
-    predict,
-    recalibrate,
-    retarget,
-    serve,
-)
+from sircplus_cli.commands import COMMANDS
+from sircplus_cli.options import serve_parameters
 from sircplus_cli.output.terminal import printable
 
 app = typer.Typer(
@@ -40,13 +30,13 @@ class _Formatter(logging.Formatter):
 
 
 class _Command(typer.core.TyperCommand):
-    """Says why there are words left over, which the parser's own message does not."""
+    """Explains words that are left over, and loads the options of `serve` on demand."""
 
     allow_extra_args = True
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         if self.name == "serve":
-            self.params = serve.parameters()
+            self.params = serve_parameters()
         if extra := super().parse_args(ctx, args):
             ctx.fail(
                 f"Unexpected: {' '.join(extra[:3])}. Join a list with commas and no spaces, put "
@@ -81,7 +71,8 @@ def _register(command: Callable[..., None], example: str) -> None:
 
         claim_process()
         try:
-            command(**arguments)
+            # Defaults live with the code that uses them, so options left out are not passed on.
+            command(**{name: value for name, value in arguments.items() if value is not None})
         except BrokenPipeError:
             raise  # typer exits quietly, as a reader like `head` expects
         except (SircplusError, OSError) as error:
@@ -89,12 +80,11 @@ def _register(command: Callable[..., None], example: str) -> None:
             typer.echo("Error: " + "\n".join(lines), err=True)
             raise typer.Exit(2) from error
 
-    app.command(cls=_Command, epilog=f"Example: {example}")(run)
+    app.command(cls=_Command, epilog=f"Example: sircplus {command.__name__} {example}")(run)
 
 
-_FIRST_STEPS = (demo, calibrate, serve, predict, evaluate, inspect, retarget)
-for _module in (*_FIRST_STEPS, audit, recalibrate, compare):
-    _register(getattr(_module, _module.__name__.rpartition(".")[2]), _module.EXAMPLE)
+for _command, _example in COMMANDS.items():
+    _register(_command, _example)
 
 
 def main() -> None:

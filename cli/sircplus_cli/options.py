@@ -1,72 +1,73 @@
 """Command-line options, from the declarations that Python's keywords come from too."""
 
-import inspect
 import re
 from collections.abc import Callable
-from dataclasses import MISSING, Field, fields
+from dataclasses import MISSING, fields
 from fractions import Fraction
-from pathlib import Path
+from inspect import Parameter, signature
 from typing import Annotated, Any, get_args, get_origin
 
 import typer
 
-from sircplus_calibration.declaring import Help
+from sircplus_calibration.declaring import Help, help_of, with_parameters
 
-Command = Callable[..., None]
-
-BundleArgument = Annotated[
-    Path,
-    typer.Argument(metavar="BUNDLE", help="A folder written by `calibrate`.", show_default=False),
-]
+_SERVE_PANELS = {"max": "Limits (for each worker)", "review": "Review folder"}
 
 
-def option(text: str, panel: str | None = None, metavar: str | None = None) -> Any:
-    """An option that only a command has. Its help says what the default is."""
-    return typer.Option(help=text, rich_help_panel=panel, metavar=metavar, show_default=False)
-
-
-def given(arguments: dict[str, Any]) -> dict[str, Any]:
-    """Defaults live with the code that uses them, so options left out are not passed on."""
-    return {name: value for name, value in arguments.items() if value is not None}
-
-
-def offers(options: Any) -> Callable[[Command], Command]:
+def offers(options: Any) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Give a command each field of a dataclass that has `Help`, in place of its `**keywords`."""
+    offered = [
+        _option(f.name, f.type, f.default if f.default_factory is MISSING else None, note)
+        for f in fields(options)
+        if (note := help_of(f))
+    ]
+    offered.sort(key=lambda option: option.default is not option.empty)
 
-    def decorate(command: Command) -> Command:
-        *own, _ = inspect.signature(command).parameters.values()
-        offered = [
-            _parameter(field, note)
-            for field in fields(options)
-            for note in get_args(field.type)
-            if isinstance(note, Help)
-        ]
-        offered.sort(key=lambda parameter: parameter.default is not parameter.empty)
-        vars(command)["__signature__"] = inspect.Signature([*own, *offered])
-        command.__annotations__ = {each.name: each.annotation for each in (*own, *offered)}
-        return command
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        *own, _ = signature(command).parameters.values()
+        return with_parameters(command, [*own, *offered])
 
     return decorate
 
 
-def _parameter(field: Field[Any], note: Help) -> inspect.Parameter:
-    default = field.default
-    if default is MISSING:
-        default = inspect.Parameter.empty if field.default_factory is MISSING else None
-    parser = _PARSERS.get(field.name)
-    name = field.name.replace("_", "-")
-    is_switch = default is None and _typed_as(field.type) is bool  # on, off, or left open
+def serve_parameters() -> list[Any]:
+    """Typer's parameters for the service's settings, which are too slow to import up front."""
+    from sircplus_service.signals import on_hangup
+
+    on_hangup(lambda: None)  # before the slow imports; the bundle is yet to be read anyway
+    from sircplus_service.settings import Settings
+
+    offered = []
+    for name, field in Settings.model_fields.items():
+        text = str(field.description)
+        if field.is_required():
+            argument = typer.Argument(metavar=field.title, help=text, envvar="SIRCPLUS_BUNDLE")
+            offered.append(
+                Parameter(name, Parameter.KEYWORD_ONLY, default=argument, annotation=str)
+            )
+        else:  # as text and without a default, so that a variable applies where none is given
+            text += f" Default: {field.default}." if field.default else ""
+            panel = _SERVE_PANELS.get(name.partition("_")[0])
+            offered.append(_option(name, str, None, Help(text, field.title, panel)))
+    app = typer.Typer(add_completion=False)
+    app.command("serve")(with_parameters(lambda: None, offered))
+    return typer.main.get_command(app).params
+
+
+def _option(name: str, kind: Any, default: object, note: Help) -> Parameter:
+    default = Parameter.empty if default is MISSING else default
+    flag, parser = name.replace("_", "-"), _PARSERS.get(name)
+    is_switch = default is None and _typed_as(kind) is bool  # on, off, or left open
     details = typer.Option(
-        f"--{name}/--no-{name}" if is_switch else f"--{name}",
+        f"--{flag}/--no-{flag}" if is_switch else f"--{flag}",
         help=note.text,
         metavar=note.metavar,
         rich_help_panel=note.panel,
         show_default=bool(default),
         parser=parser,
     )
-    annotation = Annotated[object if parser else _typed_as(field.type), details]  # type: ignore[valid-type]
-    kind = inspect.Parameter.KEYWORD_ONLY
-    return inspect.Parameter(field.name, kind, default=default, annotation=annotation)
+    annotation = Annotated[object if parser else _typed_as(kind), details]  # type: ignore[valid-type]
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
 
 
 def _typed_as(kind: Any) -> Any:

@@ -128,6 +128,7 @@ def test_retarget(bundle, tmp_path):
         ("predict BUNDLE nowhere", "nowhere does not exist"),
         ("predict BUNDLE .", "no images"),
         ("retarget BUNDLE --out b", "--recall, --coverage, --max-error, or --cost-wrong"),
+        ("calibrate --model m.onnx --val . --out b --release 3", "No such option"),
         ("calibrate --model timm:resnet18 --val nowhere --out b", "nowhere does not exist"),
         ("calibrate --model m.onnx --val . --out b --mean red", "--mean"),
         ("calibrate --model m.onnx --val . --out b --mean 0.4 0.5 0.6", "Join a list"),
@@ -151,6 +152,13 @@ def test_the_demo_accepts_digits_and_rejects_the_rest(tmp_path):
     assert (
         json.loads((tmp_path / "bundle/manifest.json").read_text())["id"] in shown.splitlines()[-1]
     )
+
+
+def test_the_demo_names_the_extra_that_it_needs(tmp_path):
+    program = "import sys, sircplus_cli.main as m; sys.modules['sklearn'] = None; m.main()"
+    command = [sys.executable, "-c", program, "demo", "--folder", tmp_path]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert (result.returncode, "pip install '.[torch]'" in result.stderr) == (2, True)
 
 
 def test_data_options_repeat(digits, digit_onnx, tmp_path):

@@ -11,8 +11,8 @@ import pytest
 from typer.testing import CliRunner
 
 from sircplus.backends.cuda.backend import CudaBackend
-from sircplus_cli.commands.serve import parameters
 from sircplus_cli.main import app
+from sircplus_cli.options import serve_parameters
 from sircplus_service import server as service_server
 from sircplus_service.settings import Settings
 from tests.support.processes import Server, sircplus, wait_until
@@ -72,7 +72,11 @@ def refusal(*arguments, **options):
 
 
 def test_every_option_is_tried_here():
-    assert {each.name for each in parameters()} == {*Settings.model_fields} == {"bundle", *VALUES}
+    assert (
+        {each.name for each in serve_parameters()}
+        == {*Settings.model_fields}
+        == {"bundle", *VALUES}
+    )
 
 
 @pytest.mark.parametrize(("name", "value"), VALUES.items())

@@ -24,20 +24,20 @@ def as_sources(given: Any, folder: Path, *, keep_depth: bool = False) -> list[An
     if isinstance(given, Iterator):
         first = list(islice(given, 1))
         given = chain(first, given)
-        given = list(given) if all(map(_is_path, first)) else given
+        given = list(given) if all(map(is_path, first)) else given
     several = isinstance(given, list | tuple) and all(map(_is_source, given))
     return [
-        Path(part) if _is_path(part) else _dataset(part, folder / str(number), keep_depth)
+        Path(part) if is_path(part) else _dataset(part, folder / str(number), keep_depth)
         for number, part in enumerate(given if several else [given])
     ]
 
 
-def _is_path(value: object) -> bool:
+def is_path(value: object) -> bool:
     return isinstance(value, str | os.PathLike)
 
 
 def _is_source(value: object) -> bool:
-    return _is_path(value) or _listed_files(value) is not None
+    return is_path(value) or _listed_files(value) is not None
 
 
 def _listed_files(data: Any) -> Dataset | None:
@@ -113,7 +113,7 @@ def _as_label(label: Any, where: str) -> str:
 
 
 def _as_file(image: Any, stem: Path, keep_depth: bool) -> Path:
-    if _is_path(image):
+    if is_path(image):
         return Path(image)
     if isinstance(image, bytes):
         stem.write_bytes(image)

@@ -7,7 +7,12 @@ from collections.abc import Mapping, Sequence
 from sircplus.bundle.manifest import Manifest, Prices, Target
 from sircplus.errors import UsageError
 from sircplus_calibration.data.classes import Classes
-from sircplus_calibration.option_groups import DEFAULT_RECALL, CostOptions, TargetOptions
+from sircplus_calibration.option_groups import (
+    DEFAULT_RECALL,
+    CostOptions,
+    NewTargetOptions,
+    TargetOptions,
+)
 
 _DEFAULT = Target(kind="recall", value=DEFAULT_RECALL)
 _MOST_REVIEWS = 10**8
@@ -33,7 +38,8 @@ def choose_target(
         *default.always_review,
         *_indices(options.always_review, "--always-review", classes),
     }
-    withheld -= _indices(options.release, "--release", classes)
+    if isinstance(options, NewTargetOptions):
+        withheld -= _indices(options.release, "--release", classes)
     if classes and len(withheld) == len(classes.names):
         raise UsageError("--always-review names every class, so nothing would be answered.")
 
@@ -55,7 +61,7 @@ def choose_target(
     )
 
 
-def changed_target(options: TargetOptions, old: Manifest) -> Target | None:
+def changed_target(options: NewTargetOptions, old: Manifest) -> Target | None:
     """For an existing bundle; None if no option asks for a change."""
     target = choose_target(options, Classes.of_bundle(old), default=old.target)
     values = (options.recall, options.coverage, options.max_error, options.cost_wrong)

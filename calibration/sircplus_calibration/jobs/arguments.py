@@ -2,20 +2,20 @@
 
 import functools
 import inspect
-import os
 import tempfile
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar, get_args, get_type_hints
+from typing import Any, ParamSpec, TypeVar, get_type_hints
 
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import ArgsKwargs
 
+from sircplus.bundle.reading import read_manifest
 from sircplus.errors import UsageError, describe
-from sircplus_calibration.data.in_memory import as_sources
-from sircplus_calibration.declaring import DATA, AnyPaths, Help
+from sircplus_calibration.data.in_memory import as_sources, is_path
+from sircplus_calibration.declaring import DATA, AnyPaths, help_of, with_parameters
 
 Keywords = ParamSpec("Keywords")
 Given = TypeVar("Given")
@@ -30,47 +30,43 @@ def takes(
     def decorate(job: Callable[[Given], Result]) -> Callable[Keywords, Result]:
         @functools.wraps(job)
         def run(*args: Keywords.args, **keywords: Keywords.kwargs) -> Result:
-            with ExitStack() as stack:
-                return job(_with_data(options, args, keywords, stack))
+            with _checked(options, args, keywords) as checked:
+                return job(checked)
 
-        returns = inspect.signature(job).return_annotation
-        vars(run)["__signature__"] = inspect.signature(options).replace(return_annotation=returns)
-        return run
+        return with_parameters(run, inspect.signature(options).parameters.values())
 
     return decorate
 
 
-def _with_data(
-    options: Any, args: tuple[Any, ...], keywords: dict[str, Any], stack: ExitStack
-) -> Any:
-    """An option that takes `DATA` may be given images in memory. They are files during the job."""
-    held = {
-        field.name: value
-        for field in fields(options)
-        if any(isinstance(note, Help) and note.metavar == DATA for note in get_args(field.type))
-        and not _are_paths(value := keywords.get(field.name))
-    }
-    checked = _checked(options, args, keywords | {name: [] for name in held})
-    if not held:
-        return checked
-    folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="sircplus-")))
-    deep = checked.has_value_range()
-    sources = {n: as_sources(value, folder / n, keep_depth=deep) for n, value in held.items()}
-    return replace(checked, **sources)
+@contextmanager
+def _checked(options: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Iterator[Any]:
+    """Validate the arguments. Images that are given in memory are files until the job ends."""
+    kinds, in_memory = get_type_hints(options), {}
+    for field in fields(options):
+        name, value, note = field.name, keywords.get(field.name), help_of(field)
+        if kinds[name] in (AnyPaths, AnyPaths | None) and is_path(value):
+            keywords[name] = [value]
+        elif note and note.metavar == DATA and value is not None and not _are_paths(value):
+            in_memory[name], keywords[name] = value, []
+    try:
+        checked = TypeAdapter(options).validate_python(ArgsKwargs(args, keywords))
+    except ValidationError as error:
+        raise UsageError(f"Invalid option: {describe(error)}.") from error
+    if not in_memory:
+        yield checked
+        return
+    deep = _has_value_range(checked)
+    with tempfile.TemporaryDirectory(prefix="sircplus-") as folder:
+        files = {n: as_sources(v, Path(folder, n), keep_depth=deep) for n, v in in_memory.items()}
+        yield replace(checked, **files)
 
 
 def _are_paths(value: object) -> bool:
-    parts = value if isinstance(value, list | tuple | set) else [value]
-    return value is None or all(isinstance(part, str | os.PathLike) for part in parts)
+    return isinstance(value, list | tuple | set) and all(map(is_path, value))
 
 
-def _checked(options: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-    for name, kind in get_type_hints(options).items():
-        if kind in (AnyPaths, AnyPaths | None) and isinstance(
-            keywords.get(name), str | os.PathLike
-        ):
-            keywords[name] = [keywords[name]]
-    try:
-        return TypeAdapter(options).validate_python(ArgsKwargs(args, keywords))
-    except ValidationError as error:
-        raise UsageError(f"Invalid option: {describe(error)}.") from error
+def _has_value_range(options: Any) -> bool:
+    """Whether the options, or else the job's bundles, say which grey values are black and white."""
+    bundles = (getattr(options, name, None) for name in ("bundle", "old", "new"))
+    stating = [read_manifest(bundle).preprocessing for bundle in bundles if bundle] or [options]
+    return all(each.value_range is not None for each in stating)
