@@ -20,8 +20,7 @@ from rich.text import Text
 from sircplus.errors import SircplusError
 from sircplus.prediction import Prediction
 from sircplus_calibration import audit, compare, recalibrate
-from sircplus_calibration.demo.digits import SAMPLE_KINDS
-from sircplus_calibration.demo.newcomers import NEWCOMERS, write_lots
+from sircplus_calibration.demo.digits import NEW_CLASS, SAMPLE_KINDS, write_new_class
 from sircplus_calibration.evaluation.formatting import interval, percent
 from sircplus_calibration.publishing import publish
 from sircplus_cli.output.terminal import result_console
@@ -67,18 +66,18 @@ def give_tour(folder: Path, port: int | None, *, keep_serving: bool) -> None:
 
 
 def _close_the_loop(folder: Path, work: Path, url: str, key: str) -> Iterator[str]:
-    """Each step of the story, once it has happened."""
-    traffic, judge = write_lots(folder, work)
-    bundle, review = folder / "bundle", work / "review"
-    truth = {_predict(url, path).prediction_id: label for path, label in traffic.labels.items()}
-    yield f"The review loop. A new class joins the traffic: {NEWCOMERS}."
+    """Label the traffic, audit, recalibrate, compare and reload. Yields a line for each step."""
+    bundle, review, traffic, test = folder / "bundle", work / "review", work / "a", work / "b"
+    write_new_class(folder, traffic, test)
+    labels = {path: path.parent.name for path in sorted(traffic.glob("id/*/*"))}
+    images = [*labels, *sorted(traffic.glob("ood/*"))]
+    truth = {_predict(url, path).prediction_id: labels.get(path) for path in images}
+    yield f"The review loop. A new class joins the traffic: {NEW_CLASS}."
 
     _wait_until(lambda: truth.keys() <= {path.stem for path in review.glob("*ed/*.json")})
     for prediction_id, label in truth.items():
-        body, address = (
-            json.dumps({"label": label}).encode(),
-            f"{url}/review/labels/{prediction_id}",
-        )
+        address = f"{url}/review/labels/{prediction_id}"
+        body = json.dumps({"label": label}).encode()
         request = urllib.request.Request(address, body, {"X-API-Key": key}, method="PUT")
         _open(request, timeout=_PATIENCE_SECONDS).close()
     error = audit(review).accepted_error
@@ -89,7 +88,7 @@ def _close_the_loop(folder: Path, work: Path, url: str, key: str) -> Iterator[st
 
     new = recalibrate(bundle, review=review, out=work / "new", name="taught", cache=None)
     yield f"  recalibrate  The bundle learns {new.manifest.counts.outliers} images of no class."
-    found = compare(bundle, work / "new", id=judge.known, ood=judge.unknown, cache=None).figures
+    found = compare(bundle, work / "new", id=test / "id", ood=test / "ood", cache=None).figures
     unknown, recall = found["unknown_accepted"], found["recall"]
     assert unknown is not None
     assert recall is not None

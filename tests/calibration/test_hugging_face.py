@@ -10,9 +10,9 @@ from scipy.special import softmax
 from sircplus.errors import UsageError
 from sircplus_calibration.data.classes import Classes
 from sircplus_calibration.graph.network import build_network
+from sircplus_calibration.sources.hugging_face import declared_by_processor
 from sircplus_calibration.sources.input_options import InputOptions, resolve_preprocessing
 from sircplus_calibration.sources.loading import load_source
-from sircplus_calibration.sources.processor_config import declared_by_processor
 from sircplus_calibration.sources.source import imagenet_entries, own_entries
 from tests.calibration.test_models import run
 

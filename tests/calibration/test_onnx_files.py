@@ -11,9 +11,9 @@ from PIL import Image
 from sircplus.errors import UsageError
 from sircplus_calibration import calibrate
 from sircplus_calibration.graph.network import build_network
+from sircplus_calibration.sources.hugging_face import declared_by_processor
 from sircplus_calibration.sources.input_options import InputOptions, resolve_preprocessing
 from sircplus_calibration.sources.loading import load_source
-from sircplus_calibration.sources.processor_config import declared_by_processor
 from tests.calibration.test_models import PIXELS, imported, run
 
 PLAIN = {"mean": 0, "std": 1, "resize": "squash"}

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 from scipy.stats import binom
 
 from sircplus.arrays import Array
 from sircplus.errors import ImageError, UsageError
 from sircplus.images.decoding import deep_extremes
-from sircplus_calibration.data.class_order import describe_misplaced, in_best_order
 from sircplus_calibration.data.classes import Classes
 from sircplus_calibration.data.datasets import Dataset
 from sircplus_calibration.run_log import RunLog
@@ -18,6 +18,8 @@ from sircplus_calibration.run_log import RunLog
 _RANGE_SAMPLE = 64
 _SUSPICIOUS_ACCURACY = 0.995
 _LARGE_GAIN = 0.15
+_IMAGES_PER_CLASS_TO_JUDGE_ORDER = 3
+_FOLDS = 3
 _PREPROCESSING = "--input-size, --resize, --mean, --std, --bgr"
 _SPLITS = {"train", "training", "val", "valid", "validation", "dev", "test", "testing"}
 
@@ -55,7 +57,7 @@ def check_value_range(paths: Sequence[Path]) -> None:
 
 
 def check_not_a_parent(dataset: Dataset) -> None:
-    """One such name proves nothing: a train is also a vehicle."""
+    """Stop at a folder of several sets. One such name is not enough: `train` may be a class."""
     splits = [name for name in dataset.class_folders if name.casefold() in _SPLITS]
     if len(splits) > 1:
         raise UsageError(
@@ -65,7 +67,7 @@ def check_not_a_parent(dataset: Dataset) -> None:
 
 
 def check_not_one_class(dataset: Dataset, class_names: Sequence[str]) -> None:
-    """A folder without labels that is named as a class, beside others, is one level too low."""
+    """Stop at an unlabelled folder that is one class among others, and so one level too low."""
     folder = dataset.source.absolute()
     if dataset.labels is None and folder.name in class_names:
         siblings = (folder.parent / name for name in class_names if name != folder.name)
@@ -77,7 +79,7 @@ def check_not_one_class(dataset: Dataset, class_names: Sequence[str]) -> None:
 
 
 def check_classes_present(labels: Array, classes: Classes, option: str, log: RunLog) -> None:
-    """For the set that fills the bank."""
+    """Warn if the set that fills the bank lacks some classes."""
     absent = np.setdiff1d(np.arange(len(classes.names)), labels)
     if 0 < len(absent) < len(classes.names):
         log.warn(
@@ -91,12 +93,12 @@ def check_accuracy(predicted: Array, labels: Array, classes: Classes, log: RunLo
     """Stop where the model does no better than guessing, or better in another class order."""
     right, total, count = int((predicted == labels).sum()), len(labels), len(classes.names)
     accuracy, chance = right / total, 1 / count
-    reordered = in_best_order(predicted, labels)
+    reordered = _in_best_order(predicted, labels)
     best = float((reordered == labels).mean())
     # Wrong preprocessing also confuses classes, but then no order makes the model good.
     gain = best - accuracy if best > chance + (1 - chance) / 3 else 0
     remedy = "the order of the model's outputs with --classes FILE"
-    evidence = describe_misplaced(predicted, labels, classes) if gain > 0 else ""
+    evidence = _describe_misplaced(predicted, labels, classes) if gain > 0 else ""
     if finding := _as_good_as_guessing(predicted, labels, classes):
         if gain > _LARGE_GAIN and not _as_good_as_guessing(reordered, labels, classes):
             raise UsageError(
@@ -180,3 +182,37 @@ def _as_good_as_guessing(predicted: Array, labels: Array, classes: Classes) -> s
             f"Of the {len(others):,} other images it gets {others.sum():,} right."
         )
     return None
+
+
+def _in_best_order(predicted: Array, labels: Array) -> Array:
+    """The predictions under the class order that fits best; −1 for an output without a class.
+
+    Cross-validated, since on the images that chose it some order always looks better.
+    """
+    reordered = predicted.copy()
+    if len(labels) < _IMAGES_PER_CLASS_TO_JUDGE_ORDER * len(np.unique(labels)):
+        return reordered
+    folds = np.argsort(np.argsort(labels, kind="stable")) % _FOLDS
+    for held in (folds == fold for fold in range(_FOLDS)):
+        meanings = {new: old for old, new in _best_order(predicted[~held], labels[~held]).items()}
+        reordered[held] = [meanings.get(answer, -1) for answer in predicted[held].tolist()]
+    return reordered
+
+
+def _best_order(predicted: Array, labels: Array) -> dict[int, int]:
+    """The output for each label under which most answers are right. Ties keep the given one."""
+    present, rows = np.unique(labels, return_inverse=True)
+    answers, columns = np.unique(predicted, return_inverse=True)
+    votes = np.float32(0.25) * (present[:, None] == answers)
+    np.add.at(votes, (rows, columns), 1)
+    rows, columns = linear_sum_assignment(votes, maximize=True)
+    return dict(zip(present[rows].tolist(), answers[columns].tolist(), strict=True))
+
+
+def _describe_misplaced(predicted: Array, labels: Array, classes: Classes) -> str:
+    moved = sorted((new, old) for old, new in _best_order(predicted, labels).items() if new != old)
+    examples = (
+        f"output {new} looks like {classes.names[old]!r}, not {classes.names[new]!r}"
+        for new, old in moved[:3]
+    )
+    return f"Counting from 0, {'; '.join(examples)}."

@@ -44,7 +44,7 @@ class Classes:
         return cls(tuple(names), aliases, guessed)
 
     def counted_from_one(self) -> Self:
-        """The label 1 then stands for the first output, in the bundle too."""
+        """With aliases by which the label 1 stands for the first output, in the bundle too."""
         aliases = {i: (*self.aliases.get(i, ()), str(i + 1)) for i in range(len(self.names))}
         return replace(self, aliases=aliases)
 
@@ -120,7 +120,7 @@ def choose_classes(
     from_model: Sequence[str] | None,
     datasets: Sequence[Dataset],
 ) -> Classes:
-    """From `--classes`, else the model's own names, else the data. Training data comes first."""
+    """Take the classes from `--classes`, else the model, else the first data set that fits."""
     labels = {label for dataset in datasets for label in dataset.class_names}
     if isinstance(given, Sequence) and not isinstance(given, str):
         if len(given) != count:

@@ -1,8 +1,7 @@
 """A set of images: a folder with a subfolder per class, a label file, or any folder of images."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -19,7 +18,7 @@ _USUAL_LABEL_FILES = ("_classes.csv", "metadata.jsonl", "metadata.csv", "labels.
 
 @dataclass(frozen=True)
 class Dataset:
-    """`labels` follows `paths`. `class_folders` includes the empty ones, in their order."""
+    """Image files with any labels. `class_folders` includes empty ones; `unsorted` lie in none."""
 
     source: Path
     paths: list[Path]
@@ -79,14 +78,16 @@ def read_datasets(
 def read_dataset(
     source: Source, wanted: Split | None = None, images: Sequence[Path] = ()
 ) -> Dataset:
-    """For a label file, `wanted` picks its rows and `images` are folders to look in."""
+    """List a folder or a label file, of which `wanted` picks the rows. `images` is --images."""
     if isinstance(source, Dataset):
         return source
     path = Path(source)
     if not path.exists():
         raise UsageError(f"{path} does not exist. Relative paths start from {Path.cwd()}.")
-    with _readable():
+    try:
         dataset = _read_folder(path) if path.is_dir() else _read_file(path, wanted, images)
+    except OSError as error:
+        raise UsageError(f"Cannot read {error.filename}: {error.strerror}.") from error
     if not dataset.paths:
         raise UsageError(f"There are no images in {path}.")
     return dataset
@@ -144,11 +145,3 @@ def _children(folder: Path) -> tuple[list[Path], list[Path]]:
         [entry for entry in entries if entry.is_dir()],
         [entry for entry in entries if not entry.is_dir() and is_image(entry)],
     )
-
-
-@contextmanager
-def _readable() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise UsageError(f"Cannot read {error.filename}: {error.strerror}.") from error

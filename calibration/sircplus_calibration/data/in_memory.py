@@ -41,7 +41,7 @@ def _is_source(value: object) -> bool:
 
 
 def _listed_files(data: Any) -> Dataset | None:
-    """Of torchvision's `ImageFolder`, or of a `Subset` of one. Their transforms are not applied."""
+    """The files of torchvision's `ImageFolder`, or of a `Subset` of one. Else None."""
     if hasattr(data, "indices") and (whole := _listed_files(getattr(data, "dataset", None))):
         labels, taken = whole.labels or [], list(map(int, data.indices))
         paths = [whole.paths[at] for at in taken]

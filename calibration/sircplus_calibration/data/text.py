@@ -19,7 +19,7 @@ _ENCODINGS = ("utf-8", "windows-1252")
 
 
 def read_text(path: Path) -> str:
-    """By its byte-order mark, else as UTF-8 if it is valid as such, else as Windows-1252."""
+    """Decode a file by its byte-order mark, else as UTF-8 if it is valid, else as Windows-1252."""
     try:
         data = path.read_bytes()
     except OSError as error:
@@ -52,7 +52,7 @@ def unclosed_quote(path: Path, line: int) -> UsageError:
 
 
 def cell_at(row: list[str], column: int) -> str:
-    """Empty beyond the end of a short row."""
+    """The row's cell in this column, or an empty one if the row is shorter."""
     return row[column] if column < len(row) else ""
 
 
@@ -64,5 +64,5 @@ def column_headed(header: list[str], names: Sequence[str], among: Collection[int
 
 
 def composed(name: str) -> str:
-    """One spelling for accents, which macOS stores as separate characters."""
+    """The name in Unicode NFC, since macOS stores accents as separate characters."""
     return unicodedata.normalize("NFC", name.encode(errors="replace").decode())

@@ -10,6 +10,7 @@ from sircplus.arrays import Array
 
 SIDE = 32
 SAMPLE_KINDS = ("clean", "hard", "other")
+NEW_CLASS = "upside-down 2s and 5s"
 
 _SPLITS = {"train": 900, "val": 600, "test": 297}
 _SAMPLES_OF_EACH = 6
@@ -36,6 +37,16 @@ def write_images(folder: Path) -> None:
     for kind, pictures in zip(SAMPLE_KINDS, (clean, hard, _non_digits()), strict=True):
         for name, picture in pictures.items():
             _save(picture, folder / "samples" / kind / f"{name}.png")
+
+
+def write_new_class(demo: Path, *halves: Path) -> None:
+    """Share out the test digits as `id` and a new class as `ood`, with no image in two halves."""
+    for number, path in enumerate(sorted(demo.glob("test/*/*.png"))):
+        with Image.open(path) as digit:
+            _save(digit, halves[number % len(halves)] / "id" / path.parent.name / path.name)
+    for number, path in enumerate(sorted(demo.glob("train/[25]/*.png"))):
+        with Image.open(path) as digit:
+            _save(ImageOps.flip(digit), halves[number % len(halves)] / "ood" / path.name)
 
 
 def _as_ink(counts: Array) -> Image.Image:

@@ -13,7 +13,7 @@ from onnx import TensorProto, numpy_helper
 
 from sircplus.backends.onnx_runtime import open_session, ort
 from sircplus.errors import UsageError
-from sircplus_calibration.sources.onnx_file import is_bare_squeeze
+from sircplus_calibration.sources.onnx_source import is_bare_squeeze
 
 _OLDEST_OPSET = 13  # the first with per-channel quantization
 

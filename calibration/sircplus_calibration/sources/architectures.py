@@ -52,7 +52,7 @@ def build(
 
 
 def copied(model: Model) -> Model:
-    """deepcopy refuses tensors that are part of a gradient graph, which weight_norm keeps."""
+    """A deep copy, also of a model with weight_norm, whose non-leaf tensors deepcopy refuses."""
     layers = model.modules() if isinstance(model, nn.Module) else ()
     kept = (v for layer in layers for v in vars(layer).values() if isinstance(v, torch.Tensor))
     return copy.deepcopy(model, {id(tensor): tensor.detach().clone() for tensor in kept})

@@ -12,9 +12,8 @@ import safetensors.torch
 import torch
 
 from sircplus.errors import UsageError
-from sircplus_calibration.sources.pickles import loadable
-from sircplus_calibration.sources.records import Records, read_records
-from sircplus_calibration.sources.stand_ins import plain, stand_in
+from sircplus_calibration.sources.pickles import load_safely, plain
+from sircplus_calibration.sources.records import Records
 from sircplus_calibration.sources.weights import SHADOW, Weights
 
 _WRAPPERS = ("state_dict", "model_state_dict", "model", "net", "weights")
@@ -32,7 +31,7 @@ class Checkpoint:
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
-    """Stops with advice for a file that holds no weights which can be read safely."""
+    """Read the weights and the records, or stop with advice."""
     if path.is_dir():
         raise UsageError(
             f"The checkpoint {path} is a folder. Give the weights' file inside it; or, if "
@@ -41,7 +40,8 @@ def read_checkpoint(path: Path) -> Checkpoint:
     if not path.is_file():
         raise UsageError(f"The checkpoint {path} does not exist.")
     try:
-        content = _load(path)
+        is_pickle = path.suffix.lower() != ".safetensors"
+        content = load_safely(path) if is_pickle else _load_safetensors(path)
     except Exception as error:  # unpickling raises many types
         raise UsageError(f"{path} {_why_unreadable(path, str(error))}") from error
     weights = _unwrap(content)
@@ -50,26 +50,17 @@ def read_checkpoint(path: Path) -> Checkpoint:
             f"{path} holds no state dict. A whole pickled model cannot be loaded without running "
             f"its code. {_SAVE_WEIGHTS}"
         )
-    return Checkpoint(weights, dict(_tensors(content)), read_records(content))
+    return Checkpoint(weights, dict(_tensors(content)), Records(content))
 
 
-def _load(path: Path) -> Any:
-    if path.suffix.lower() == ".safetensors":
-        return _metadata(path) | {"state_dict": safetensors.torch.load_file(path)}
-    file, others = loadable(path)
-    stand_ins: list[Any] = [(stand_in(name), name) for name in others]
-    with torch.serialization.safe_globals(stand_ins):
-        return torch.load(file, map_location="cpu", weights_only=True)
-
-
-def _metadata(path: Path) -> dict[str, Any]:
-    """A .safetensors file keeps only text, so numbers and lists are written as JSON."""
+def _load_safetensors(path: Path) -> dict[str, Any]:
+    """The weights beside the metadata, which is text, so numbers and lists are written as JSON."""
     with safetensors.safe_open(path, "pt") as file:
         metadata: dict[str, Any] = dict(file.metadata() or {})
     for key, text in metadata.items():
         with suppress(ValueError):
             metadata[key] = json.loads(text)
-    return metadata
+    return metadata | {"state_dict": safetensors.torch.load_file(path)}
 
 
 def _why_unreadable(path: Path, error: str) -> str:

@@ -1,5 +1,6 @@
-"""Building a transformers image classifier, from the hub or a folder."""
+"""A transformers image classifier, and the preprocessing that its image processor describes."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,10 +11,12 @@ from PIL import Image
 from sircplus.errors import UsageError, first_line, needs_extra
 from sircplus_calibration.option_groups import InputOptions
 from sircplus_calibration.sources.input_options import resolve_preprocessing
-from sircplus_calibration.sources.processor_config import declared_by_processor
 from sircplus_calibration.sources.source import Declared
 
 _LEVELS_APART = 1.0  # of 255, on average: libraries round the resize and the crop differently
+_RESAMPLING = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}  # Pillow's numbers
+# ConvNeXt's processor, which ResNet shares, stretches instead of cropping from this size up.
+_STRETCHED_FROM = 384
 
 
 def from_transformers(
@@ -59,7 +62,7 @@ def from_transformers(
 
 
 def _declared_by(processor: Any, channels: int) -> Declared:
-    """Its settings are believed only if they give the pixels that the processor itself gives."""
+    """The processor's settings if they reproduce its pixels; otherwise only its input size."""
     stated = {key: value for key, value in processor.to_dict().items() if value is not None}
     config = {"do_normalize": False, "do_center_crop": False} | stated
     declared = replace(declared_by_processor(config), channels=channels)
@@ -77,3 +80,53 @@ def _declared_by(processor: Any, channels: int) -> Declared:
         if apart.max() <= _LEVELS_APART + 255 / min(ours.resize):
             return declared
     return Declared(size=theirs.shape[-2:], channels=channels)
+
+
+def declared_by_processor(config: Mapping[str, Any]) -> Declared:
+    """The preprocessing in a `preprocessor_config.json`. What it does not state is left open."""
+    size, fraction, fit = _geometry(config)
+    mean, std = _levels(config)
+    return Declared(
+        size=size,
+        crop_fraction=fraction,
+        fit=fit,
+        interpolation=_RESAMPLING.get(config.get("resample", 2), "bilinear"),
+        rounds_as_transformers=True,
+        mean=mean,
+        std=std,
+        bgr=bool(config.get("do_flip_channel_order")),
+    )
+
+
+def _geometry(config: Mapping[str, Any]) -> tuple[tuple[int, int] | None, float, str | None]:
+    given, share = config.get("size"), config.get("crop_pct")
+    size = _sides(given)
+    crop = _sides(config.get("crop_size")) if config.get("do_center_crop", True) else None
+    if size is None or config.get("do_resize") is False:
+        return crop or size, 1, None
+    keeps_shape = isinstance(given, Mapping) and bool(given.get("shortest_edge"))
+    if crop and crop <= size:
+        return crop, crop[0] / size[0] * (share or 1), "crop" if keeps_shape else "squash"
+    if share and size[0] < _STRETCHED_FROM:
+        return size, share, "crop"
+    return size, 1, None if crop or (keeps_shape and not share) else "squash"
+
+
+def _sides(size: Any) -> tuple[int, int] | None:
+    if isinstance(size, Mapping):
+        size = size.get("shortest_edge") or [size.get("height"), size.get("width")]
+    height, width = size if isinstance(size, list | tuple) else (size, size)
+    return (int(height), int(width)) if height and width else None
+
+
+def _levels(config: Mapping[str, Any]) -> tuple[list[float], list[float]] | tuple[None, None]:
+    """The mean and deviation for pixels in 0..1, whatever the processor scales them to first."""
+    normalizes = config.get("do_normalize", True)
+    mean, std = (config.get("image_mean"), config.get("image_std")) if normalizes else (0, 1)
+    if mean is None or std is None:
+        return None, None
+    mean, std = (list(v) if isinstance(v, list | tuple) else [v] for v in (mean, std))
+    white = 255 * config.get("rescale_factor", 1 / 255) if config.get("do_rescale", True) else 255
+    offset = 1 if config.get("rescale_offset") else 0
+    power = 2 if config.get("include_top") else 1  # EfficientNet's divides twice
+    return [(value + offset) / white for value in mean], [value**power / white for value in std]

@@ -1,4 +1,4 @@
-"""The user's word on preprocessing, merged with the model's own."""
+"""The preprocessing options, merged with what the model declares."""
 
 import math
 from dataclasses import dataclass, replace
@@ -23,7 +23,7 @@ _HINTS = {
 
 @dataclass(frozen=True)
 class Setup:
-    """All that decides which function of an image is served. None marks a choice it lacks."""
+    """The preprocessing and the model's switches. A switch that the model lacks is None."""
 
     preprocessing: Preprocessing
     ema: bool | None = None
@@ -85,7 +85,7 @@ def resolve_setup(name: str, declared: Declared, given: InputOptions) -> Setup:
 
 
 def resolve_preprocessing(name: str, declared: Declared, given: InputOptions) -> Preprocessing:
-    """Stops, and lists the options to give, if something is stated by neither."""
+    """Merge the two. If neither states a setting, stop and list the options to give."""
     size = given.size or declared.size
     if declared.size_is_fixed and size != declared.size:
         raise UsageError(f"{name} takes only the input size {declared.size}. Omit --input-size.")
@@ -150,7 +150,7 @@ def resolve_preprocessing(name: str, declared: Declared, given: InputOptions) ->
 
 
 def _in_unit_range(given: InputOptions) -> InputOptions:
-    """Only what the user gave is rescaled: a model's own values are for 0..1 already."""
+    """Scale --mean and --std to pixels in 0..1, if they were given for 0..255."""
     levels = {"mean": _levels(given.mean, 1), "std": _levels(given.std, 1)}
     values = [*levels["mean"], *levels["std"]]
     if max(values, default=0) <= 1:

@@ -14,7 +14,7 @@ _FOREIGN_SUFFIXES = (".h5", ".keras", ".pb", ".tflite", ".pkl")
 def load_source(
     model: object, checkpoint: Path | None = None, size: tuple[int, int] | None = None
 ) -> ModelSource:
-    """`model` is what `--model` takes, or a module."""
+    """Load a module, or what `--model` names."""
     if isinstance(model, str | os.PathLike):
         spec = model = str(model)
         if spec.lower().endswith(".onnx"):

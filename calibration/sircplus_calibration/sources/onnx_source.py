@@ -1,39 +1,40 @@
-"""A model that the user has exported to ONNX already."""
+"""An .onnx file, with its external weights, metadata and configuration files."""
 
+import ast
 import copy
+import json
 import math
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import TensorProto, external_data_helper, helper, numpy_helper
 
 from sircplus.arrays import Array
 from sircplus.backends.onnx_runtime import open_session
 from sircplus.errors import UsageError
 from sircplus.images.preprocessing import Preprocessing
-from sircplus_calibration.sources.onnx_file import (
-    is_bare_squeeze,
-    keep_scores,
-    read_model,
-    recorded_names,
-    recorded_preprocessing,
-)
+from sircplus_calibration.data.class_list import NAME_KEYS, names_in
+from sircplus_calibration.data.text import read_text
+from sircplus_calibration.sources.hugging_face import declared_by_processor
 from sircplus_calibration.sources.source import Declared, Export, Observation, own_entries
+
+_SCORE_TYPES = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)
 
 
 class OnnxSource:
-    """Its input is a batch of images with channels first or last, of grey ones, or of flat rows."""
+    """A `ModelSource` whose input has its channels first or last, is grey, or is a flat row."""
 
     def __init__(self, path: Path) -> None:
         self.name = path.name
         if not path.is_file():
             raise UsageError(f"The model file {path} does not exist.")
         try:
-            self._model = read_model(path)
-            mapped_names = keep_scores(self._model.graph)
+            self._model = _read_model(path)
+            mapped_names = _keep_scores(self._model.graph)
             self._session = open_session(self._model.SerializeToString())
         except UsageError:
             raise
@@ -51,8 +52,9 @@ class OnnxSource:
         batch, *self._axes = (n if isinstance(n, int) and n > 0 else None for n in shape)
         self._batch = batch or (2 if any(map(is_bare_squeeze, self._model.graph.node)) else 1)
         self._channels_last = len(shape) == 4 and shape[1] not in (1, 3) and shape[3] in (1, 3)
-        self._names = mapped_names or recorded_names(self._model, path)
-        self.declared = self._with_own_shape(recorded_preprocessing(self._model, path))
+        metadata = {entry.key: entry.value for entry in self._model.metadata_props}
+        self._names = mapped_names or _recorded_names(metadata, path)
+        self.declared = self._with_own_shape(_recorded_preprocessing(metadata, path))
 
     def class_entries(self, count: int) -> list[str] | None:
         return own_entries(self._names, count)
@@ -122,3 +124,93 @@ class OnnxSource:
         outputs = (self._session.run(first, {self._input.name: batch})[0] for batch in batches)
         # A bare squeeze leaves a single image's output without its batch axis.
         return np.stack([(o if o.ndim > 1 else o.reshape(self._batch, -1))[0] for o in outputs])
+
+
+def _read_model(path: Path) -> onnx.ModelProto:
+    """Load the model with its external weights.
+
+    Linked weights must lie beside the file's own target, as in Hugging Face's cache. A link to
+    anywhere else could copy any of the user's files into the bundle.
+    """
+    model = onnx.load(path, format="protobuf", load_external_data=False)
+    home = path.resolve().parent
+    for tensor in filter(external_data_helper.uses_external_data, model.graph.initializer):
+        location = next(entry for entry in tensor.external_data if entry.key == "location")
+        file = path.parent / location.value
+        if not file.exists():
+            raise UsageError(f"{path} keeps its weights in {file}, which does not exist.")
+        beside = file.resolve().parent == home
+        if (file.is_symlink() and not beside) or file.stat().st_nlink > 1:
+            raise UsageError(
+                f"{path} keeps its weights in {file}, which is a link. Copy both files into a new "
+                "folder with `cp -L`, and give that copy."
+            )
+        if beside:
+            location.value = file.resolve().name
+            external_data_helper.load_external_data_for_tensor(tensor, str(home))
+    onnx.load_external_data_for_model(model, str(path.parent))
+    return model
+
+
+def _keep_scores(graph: onnx.GraphProto) -> list[str] | None:
+    """Drop the outputs that name the winning class, and undo a ZipMap. Gives that one's names."""
+    maps = {node.output[0]: node for node in graph.node if node.op_type == "ZipMap"}
+    scores, names = [], None
+    for output in graph.output:
+        if node := maps.get(output.name):
+            scores.append(helper.make_tensor_value_info(node.input[0], TensorProto.FLOAT, None))
+            names = [label.decode() for part in node.attribute for label in part.strings]
+        elif output.type.tensor_type.elem_type in _SCORE_TYPES:
+            scores.append(output)
+    if not scores:
+        raise UsageError("The model gives only its answer. Export it with the scores as an output.")
+    graph.ClearField("output")
+    graph.output.extend(scores)
+    needed = {output.name for output in scores}
+    for node in reversed(list(graph.node)):
+        if not needed.isdisjoint(node.output):
+            needed.update(node.input)
+        elif node.domain == "ai.onnx.ml":
+            graph.node.remove(node)
+    return names or None
+
+
+def is_bare_squeeze(node: onnx.NodeProto) -> bool:
+    """`squeeze()` without axes, which also drops the batch axis of a single image."""
+    return node.op_type == "Squeeze" and not any(node.input[1:]) and not node.attribute
+
+
+def _recorded_names(metadata: dict[str, str], path: Path) -> list[str] | None:
+    """The class names in the metadata (Ultralytics) or in a `config.json` (Optimum)."""
+    for key in filter(metadata.__contains__, NAME_KEYS):
+        for parse in (json.loads, ast.literal_eval):
+            with suppress(ValueError, SyntaxError, TypeError):
+                if names := names_in(parse(metadata[key])):
+                    return names
+    return names_in(_configuration(path, "config.json").get("id2label"))
+
+
+def _recorded_preprocessing(metadata: dict[str, str], path: Path) -> Declared:
+    """The preprocessing that the exporter left. Its defaults are unknown, so the crop is tried."""
+    if config := _configuration(path, name := "preprocessor_config.json"):
+        try:
+            return replace(declared_by_processor(config), assumed=frozenset({"crop"}))
+        except (TypeError, ValueError, ZeroDivisionError) as error:
+            raise UsageError(f"The {name} of {path} has a faulty value: {error}.") from error
+    if metadata.get("task") == "classify":  # Ultralytics
+        assumed = frozenset({"crop", "levels", "bgr"})
+        return Declared(fit="crop", crop_fraction=1, mean=[0], std=[1], assumed=assumed)
+    return Declared(assumed=frozenset({"bgr"}))
+
+
+def _configuration(model: Path, name: str) -> dict[str, Any]:
+    """A JSON file beside the model, or above the `onnx` folder of a model from the hub."""
+    folder = model.absolute().parent
+    for file in [folder / name, *([folder.parent / name] if folder.name == "onnx" else [])]:
+        if file.is_file():
+            try:
+                content = json.loads(read_text(file))
+            except ValueError as error:
+                raise UsageError(f"{file} is not valid JSON: {error}.") from error
+            return content if isinstance(content, dict) else {}
+    return {}

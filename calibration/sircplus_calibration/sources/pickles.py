@@ -1,17 +1,21 @@
-"""Bringing any `torch.save` file into a form that PyTorch's safe loader takes.
+"""Loading any `torch.save` file through PyTorch's safe loader.
 
-That loader knows only pickle protocol 2, and lists the classes only of a file in the zip format.
-The opcodes are translated one by one and never run, so the safe loader remains the only judge.
+That loader knows only pickle protocol 2, and refuses the objects that scripts save beside their
+weights. So the opcodes are translated without being run, and those objects get inert stand-ins.
 """
 
 import io
 import pickle
 import pickletools
+import re
 import struct
 import zipfile
+from collections import OrderedDict
+from collections.abc import Mapping
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
+import numpy as np
 import torch
 
 _PROTOCOL_2 = pickle.PROTO + b"\x02"
@@ -26,7 +30,15 @@ _REPLACED = {
 }
 
 
-def loadable(path: Path) -> tuple[Path | IO[bytes], list[str]]:
+def load_safely(path: Path) -> Any:
+    """The file's content, in which `plain` gives the data of any stand-in."""
+    file, foreign = _loadable(path)
+    stand_ins: list[Any] = [(_stand_in(name), name) for name in foreign]
+    with torch.serialization.safe_globals(stand_ins):
+        return torch.load(file, map_location="cpu", weights_only=True)
+
+
+def _loadable(path: Path) -> tuple[Path | IO[bytes], list[str]]:
     """The file in protocol 2, and the classes and functions in it that PyTorch does not allow."""
     if not zipfile.is_zipfile(path):
         with path.open("rb") as file:
@@ -93,3 +105,49 @@ def _in_protocol_2(file: IO[bytes]) -> bytes:
 def _text(text: str) -> bytes:
     encoded = text.encode(errors="surrogatepass")
     return pickle.BINUNICODE + struct.pack("<I", len(encoded)) + encoded
+
+
+class _Inert:
+    """Keeps what the pickle says of an object, such as a scheduler, and runs none of its code."""
+
+    pickled_as = ""
+    arguments: tuple[Any, ...] = ()
+    state: Any = None
+
+    def __init__(self, *arguments: object) -> None:
+        self.arguments = arguments
+
+    def __setstate__(self, state: object) -> None:
+        self.state = state
+
+
+def _stand_in(name: str) -> type:
+    """A harmless class to unpickle `name` as. Each is new, since torch keeps them in a set."""
+    if re.search(r"(?i)(dict|CfgNode)$", name):
+        return type("Inert", (), {"__new__": lambda *_: OrderedDict()})
+    if name == "collections.deque":
+        return type("Inert", (), {"__new__": lambda *_: []})
+    return type("Inert", (_Inert,), {"pickled_as": name})
+
+
+def plain(value: Any) -> Any:
+    """The data in a stand-in: a namespace's attributes, NumPy's values, OmegaConf's content."""
+    if not isinstance(value, _Inert):
+        return value
+    if value.pickled_as.endswith("multiarray.scalar"):
+        return next(iter(_numpy_values(*value.arguments)), None)
+    if value.pickled_as.endswith("multiarray._reconstruct") and isinstance(value.state, tuple):
+        return _numpy_values(*value.state[2::2])
+    if value.pickled_as.startswith("omegaconf.") and isinstance(value.state, Mapping):
+        return value.state.get("_content", value.state.get("_val"))
+    return value.state
+
+
+def _numpy_values(dtype: Any = None, data: Any = None, *_: object) -> list[Any]:
+    if isinstance(data, list):  # an array of objects
+        return data
+    try:
+        code = re.sub(r"^U\d+$", lambda _: f"U{dtype.state[5] // 4}", dtype.arguments[0])
+        return list(np.frombuffer(data, code).tolist())
+    except (AttributeError, LookupError, TypeError, ValueError):
+        return []

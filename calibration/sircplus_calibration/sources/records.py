@@ -3,12 +3,12 @@
 import re
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from sircplus_calibration.data.class_list import NAME_KEYS, names_in
+from sircplus_calibration.sources.pickles import plain
 from sircplus_calibration.sources.source import Declared
-from sircplus_calibration.sources.stand_ins import plain
 
 Value = TypeVar("Value")
 Entry = tuple[str, str, Any]  # the keys above a value, its own key, and the value
@@ -30,56 +30,40 @@ _INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "lanczos")
 _DEEPEST = 6
 
 
-@dataclass(frozen=True)
 class Records:
-    """None marks what is not recorded, or is recorded in several ways that disagree."""
+    """Settings in `args`, `hyper_parameters`, a configuration or the top level, by usual names.
 
-    size: tuple[int, int] | None = None
-    crop_fraction: float | None = None
-    keeps_published_crop: bool = False
-    interpolation: str | None = None
-    mean: tuple[float, ...] | None = None
-    std: tuple[float, ...] | None = None
-    transform_input: bool | None = None
-    classes: tuple[str, ...] | None = None
-    accuracy: float | None = None
+    A setting that is recorded in several ways that disagree counts as not recorded.
+    """
 
-    def over(self, declared: Declared) -> Declared:
-        """The architecture's published settings, with these in their place."""
-        if self.size:
-            resized = replace(declared, size=self.size)
-            resized = resized if self.keeps_published_crop else declared.at_size(self.size)
-            declared = resized.knowing("size")
-        if self.crop_fraction:
-            declared = declared.knowing("crop", crop_fraction=self.crop_fraction, fit="crop")
-        if self.mean and self.std and {len(self.mean), len(self.std)} <= {1, declared.channels}:
-            declared = declared.knowing("levels", mean=self.mean, std=self.std)
-        if None not in (self.transform_input, declared.transform_input):
-            declared = declared.knowing("transform_input", transform_input=self.transform_input)
-        interpolation = self.interpolation or declared.interpolation
-        return replace(declared, interpolation=interpolation, accuracy=self.accuracy)
+    def __init__(self, content: object) -> None:
+        self._entries = entries = list(_entries(content))
+        crop, side = _find(entries, _CROP, _size), _find(entries, _SIDE, _size)
+        self.size = crop or side
+        self._resize = _find(entries, _RESIZE, _size) or (side if crop and side != crop else None)
+        self.classes = _find(entries, _CLASSES, _names)
 
-
-def read_records(content: object) -> Records:
-    """From `args`, `hyper_parameters`, a configuration or the top level, under the usual names."""
-    entries = list(_entries(content))
-    crop, side = _find(entries, _CROP, _size), _find(entries, _SIDE, _size)
-    size = crop or side
-    resize = _find(entries, _RESIZE, _size) or (side if crop and side != crop else None)
-    fraction = size[0] / resize[0] if size and resize and resize >= size else None
-    settings = [entry for entry in entries if not _STATISTICS.search(entry[0])]
-    mean, std = unit_levels(_find(settings, _MEAN, numbers), _find(settings, _STD, numbers))
-    return Records(
-        size=size,
-        crop_fraction=fraction or _find(entries, ("crop_(pct|ratio|fraction)",), _fraction),
-        keeps_published_crop=any(key == "crop_pct" for _, key, _ in entries),  # timm's script does
-        interpolation=_find(entries, ("interpolation",), _interpolation),
-        mean=mean,
-        std=std,
-        transform_input=_find(entries, ("transform_input",), _flag),
-        classes=_find(entries, _CLASSES, _names),
-        accuracy=_monitored_accuracy(entries) or _find(entries, _ACCURACY, _accuracy),
-    )
+    def over(self, declared: Declared, *, levels: bool) -> Declared:
+        """Lay the records over the published settings; mean and std only with `levels`."""
+        entries, size, resize = self._entries, self.size, self._resize
+        if size:
+            # timm's script records `crop_pct`, and keeps the published crop where that is None.
+            keeps_crop = any(key == "crop_pct" for _, key, _ in entries)
+            declared = declared if keeps_crop else declared.at_size(size)
+            declared = declared.knowing("size", size=size)
+        fraction = size[0] / resize[0] if size and resize and resize >= size else None
+        if fraction := fraction or _find(entries, ("crop_(pct|ratio|fraction)",), _fraction):
+            declared = declared.knowing("crop", crop_fraction=fraction, fit="crop")
+        settings = [entry for entry in entries if not _STATISTICS.search(entry[0])]
+        mean, std = unit_levels(_find(settings, _MEAN, numbers), _find(settings, _STD, numbers))
+        if levels and mean and std and {len(mean), len(std)} <= {1, declared.channels}:
+            declared = declared.knowing("levels", mean=mean, std=std)
+        transform_input = _find(entries, ("transform_input",), _flag)
+        if None not in (transform_input, declared.transform_input):
+            declared = declared.knowing("transform_input", transform_input=transform_input)
+        interpolation = _find(entries, ("interpolation",), _interpolation) or declared.interpolation
+        accuracy = _monitored_accuracy(entries) or _find(entries, _ACCURACY, _accuracy)
+        return replace(declared, interpolation=interpolation, accuracy=accuracy)
 
 
 def numbers(value: Any) -> tuple[float, ...] | None:
@@ -96,7 +80,7 @@ def numbers(value: Any) -> tuple[float, ...] | None:
 def unit_levels(
     mean: tuple[float, ...] | None, std: tuple[float, ...] | None
 ) -> tuple[tuple[float, ...] | None, tuple[float, ...] | None]:
-    """For pixels in 0..1. Neither counts without the other."""
+    """Scale a mean and deviation to pixels in 0..1. Neither counts without the other."""
     if not (mean and std and all(value > 0 for value in std)):
         return None, None
     scale = 255 if max(*mean, *std) > 1 else 1
@@ -124,7 +108,7 @@ def _entries(content: object) -> Iterator[Entry]:
 def _find(
     entries: Sequence[Entry], patterns: Sequence[str], parse: Callable[[Any], Value | None]
 ) -> Value | None:
-    """Where training's value differs from validation's, the latter."""
+    """The one value under the first pattern that has any. Validation's beats training's."""
     for pattern in map(re.compile, patterns):
         parsed = ((above, parse(value)) for above, key, value in entries if pattern.fullmatch(key))
         found = [(above, value) for above, value in parsed if value is not None]
@@ -135,7 +119,7 @@ def _find(
 
 
 def _monitored_accuracy(entries: Sequence[Entry]) -> float | None:
-    """Lightning's and timm's scripts store a score beside the name of what it measures."""
+    """The score that Lightning or timm monitored, if its name says that it is an accuracy."""
     for above, key, name in entries:
         if key in ("monitor", "eval_metric") and re.search(r"(?i)acc|top_?1", str(name)):
             if re.search(r"(?i)train|(top|acc)[_@]?[2-9]|balanced|macro", str(name)):

@@ -17,7 +17,7 @@ TRAINING_CHOICES = frozenset({"size", "crop", "levels", "bgr"})
 
 @dataclass(frozen=True)
 class Declared:
-    """The model's own word on its input. Whatever it leaves None must come from the user.
+    """The preprocessing that a model declares. Whatever it leaves None must come from the user.
 
     `ema`, `transform_input` and `channels_last` are None for a model that has no such choice.
     `assumed` names the settings that are guesses: those three, or any of `TRAINING_CHOICES`.
@@ -43,18 +43,21 @@ class Declared:
     accuracy: float | None = None
 
     def knowing(self, setting: str, **values: Any) -> Self:
-        """With these values, and that setting no longer a guess."""
+        """With these values, and that setting no longer assumed."""
         return replace(self, assumed=self.assumed - {setting}, **values)
 
     def at_size(self, size: tuple[int, int]) -> Self:
-        """A script that sets its own size does not look up the published crop either."""
+        """With another input size, and then the customary crop in place of an assumed one."""
         if size == self.size or "crop" not in self.assumed or self.fit != "crop":
             return replace(self, size=size)
         return replace(self, size=size, crop_fraction=CUSTOMARY_CROP)
 
 
 class Observation(NamedTuple):
-    """A batch's outputs, and the moments of `watching_batch_norms` if the model has any."""
+    """A batch's outputs, and each channel's mean and mean square at the late batch norms.
+
+    Both moments are in units of the running statistics, so training images give 0 and 1.
+    """
 
     outputs: Array
     moments: Array | None = None
@@ -70,6 +73,8 @@ class Export:
 
 
 class ModelSource(Protocol):
+    """A loaded model that can be run and exported."""
+
     name: str
     declared: Declared
 

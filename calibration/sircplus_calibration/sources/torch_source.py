@@ -20,7 +20,6 @@ from sircplus.errors import UsageError, first_line
 from sircplus.images.preprocessing import Preprocessing
 from sircplus_calibration.data.class_list import names_in
 from sircplus_calibration.sources.architectures import build, copied
-from sircplus_calibration.sources.batch_norms import watching_batch_norms
 from sircplus_calibration.sources.checkpoints import Checkpoint, read_checkpoint
 from sircplus_calibration.sources.records import Records, numbers, unit_levels
 from sircplus_calibration.sources.source import (
@@ -34,11 +33,13 @@ from sircplus_calibration.sources.weights import averaged_copy, level_buffers, l
 
 
 class TorchSource:
+    """A `ModelSource` for a PyTorch module, with or without a checkpoint."""
+
     def __init__(
         self, model: object, checkpoint: Path | None = None, size: tuple[int, int] | None = None
     ) -> None:
         saved = read_checkpoint(checkpoint) if checkpoint else None
-        self._records = saved.records if saved else Records()
+        self._records = saved.records if saved else Records(None)
         self.name, module, published = build(model, not saved, size or self._records.size)
         self._config = dict(getattr(module, "pretrained_cfg", None) or {})
         self._names = names_in(getattr(getattr(module, "config", None), "id2label", None))
@@ -59,9 +60,8 @@ class TorchSource:
         declared = replace(declared, assumed=frozenset(assumed))
         if averaged is not None:
             declared = replace(declared, ema=False, assumed=declared.assumed | {"ema"})
-        if level_buffers(module.state_dict()):  # the recorded values are applied inside already
-            self._records = replace(self._records, mean=None, std=None)
-        declared = self._records.over(declared)
+        # A module that normalizes its input applies the recorded mean and deviation itself.
+        declared = self._records.over(declared, levels=not level_buffers(module.state_dict()))
         if wrapper:
             declared = declared.knowing("levels", levels_are_layers=True, **wrapper)
         self.declared = declared
@@ -89,7 +89,17 @@ class TorchSource:
         return [self.switched(*chosen).module for chosen in product(*values)]
 
     def observe(self, inputs: Array) -> Observation:
-        with watching_batch_norms(self.module) as moments:
+        moments: list[Array] = []
+
+        def watch(layer: nn.BatchNorm2d, given: tuple[torch.Tensor, ...]) -> None:
+            mean, variance = layer.running_mean, layer.running_var
+            values = nn.functional.batch_norm(given[0], mean, variance, eps=layer.eps)
+            both = [values.mean((0, 2, 3)), values.square().mean((0, 2, 3))]
+            moments.append(torch.stack(both).numpy())
+
+        with contextlib.ExitStack() as hooks:
+            for layer in _late_batch_norms(self.module):
+                hooks.enter_context(layer.register_forward_pre_hook(watch))
             outputs = self._run(inputs)
         return Observation(outputs, np.hstack(moments) if moments else None)
 
@@ -126,7 +136,7 @@ class TorchSource:
 
 
 class _FirstOutput(nn.Module):
-    """Some models return a tuple or a dictionary, with the logits first or by name."""
+    """Picks the logits out of a model's tuple or dictionary of outputs."""
 
     def __init__(self, inner: nn.Module) -> None:
         super().__init__()
@@ -139,6 +149,17 @@ class _FirstOutput(nn.Module):
         return output[0] if isinstance(output, Sequence) else output
 
 
+def _late_batch_norms(module: nn.Module) -> list[nn.BatchNorm2d]:
+    """The last quarter of the trained batch norms.
+
+    Their statistics follow how much of their small map is border, which depends on the input size
+    alone. Early ones follow how large objects appear, which augmentation changes.
+    """
+    layers = [layer for layer in module.modules() if isinstance(layer, nn.BatchNorm2d)]
+    trained = [m for m in layers if m.running_mean is not None and m.running_mean.any()]
+    return trained[len(trained) * 3 // 4 :]
+
+
 def _for_inference(module: nn.Module) -> nn.Module:
     return _FirstOutput(module).cpu().float().eval().requires_grad_(False)
 
@@ -146,7 +167,7 @@ def _for_inference(module: nn.Module) -> nn.Module:
 def _load(
     module: nn.Module, saved: Checkpoint, name: str
 ) -> tuple[nn.Module | None, dict[str, Any] | None]:
-    """Fill the module. Gives its averaged twin, and the levels of a wrapper that it lacks."""
+    """Load the weights. Returns the EMA copy, and the normalization of a wrapper, if saved."""
     buffers = {} if level_buffers(module.state_dict()) else level_buffers(saved.weights)
     weights = {key: value for key, value in saved.weights.items() if key not in buffers.values()}
     load_weights(module, weights, name)
@@ -161,7 +182,7 @@ def _load(
 
 
 def _with_real_channels(declared: Declared, module: nn.Module) -> Declared:
-    """A configuration written for three channels says nothing of how one was normalized."""
+    """Take the channels from the first convolution. If they differ, mean and std are unknown."""
     first = next((layer for layer in module.modules() if isinstance(layer, nn.Conv2d)), None)
     if first is None or first.in_channels not in (1, 3) or first.in_channels == declared.channels:
         return declared

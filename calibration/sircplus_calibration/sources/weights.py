@@ -129,7 +129,7 @@ def _without_prefix(weights: Weights, expected: Mapping[str, Any], head: str) ->
 
 
 def _adopt_renamed_head(weights: Weights, expected: Mapping[str, Any], head: str) -> None:
-    """`fc = Sequential(Dropout(), Linear(…))` saves the one layer as `fc.1`, and the reverse."""
+    """Rename the saved head: `fc = Sequential(Dropout(), Linear(…))` saves it as `fc.1`."""
     part = head.partition(".")[0] + "."
     strays = [key for key in weights if key.startswith(part) and key not in expected]
     if f"{head}.weight" not in weights and len({key.rpartition(".")[0] for key in strays}) == 1:

@@ -1,4 +1,4 @@
-"""A few validation images, and what the model makes of them under each setup."""
+"""A few validation images, and the model's results on them under each setup."""
 
 import os
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ _INVERSE_TEMPERATURES = 2.0 ** np.arange(-10, 3, 0.5)
 
 
 @dataclass(frozen=True)
-class Marks:
+class Results:
     """For each image, whether the answer is right, and its log loss at the best temperature."""
 
     right: Array
@@ -33,7 +33,7 @@ class Marks:
 
 
 class Sample:
-    """Half of the images, up to 256, so that the others can be reserved. Work is done on demand."""
+    """Up to 256 images, read and run on demand. At least half are left for the hold-out set."""
 
     def __init__(self, source: ModelSource, paths: Sequence[Path], labels: Array) -> None:
         chosen = np.random.default_rng(0).permutation(len(paths))[: min(_MOST, len(paths) // 2)]
@@ -52,8 +52,8 @@ class Sample:
         """The positions of the images that have been read so far."""
         return self.positions[: BLOCK + max((start for _, start in self._pixels), default=-BLOCK)]
 
-    def marks(self, setup: Setup, count: int) -> Marks | None:
-        """On the first `count` images. None if the model cannot run so."""
+    def results(self, setup: Setup, count: int) -> Results | None:
+        """Score a setup on the first `count` images. None if the model cannot run with it."""
         starts = range(0, min(count, len(self)), BLOCK)
         blocks = [self._observed(setup, start) for start in starts]
         batches = [batch.outputs for block in blocks for batch in block or ()]
@@ -64,7 +64,7 @@ class Sample:
         rows = np.arange(len(labels))
         # Confidence is calibrated later, so a setup must not lose by being over-confident.
         losses = (-log_softmax(t * logits, axis=1)[rows, labels] for t in _INVERSE_TEMPERATURES)
-        return Marks(logits.argmax(axis=1) == labels, min(losses, key=np.mean))
+        return Results(logits.argmax(axis=1) == labels, min(losses, key=np.mean))
 
     def mismatch(self, setup: Setup) -> float:
         """How far the late activations lie from training's. Infinite without batch norms."""
@@ -121,7 +121,7 @@ def _read(preprocessing: Preprocessing, path: Path) -> Array | None:
 
 
 def _as_logits(outputs: Array) -> Array:
-    """A model may end in a softmax or a sigmoid, and may have one output for two classes."""
+    """Undo a final softmax or sigmoid, and turn a single output into two classes."""
     outputs = outputs.reshape(len(outputs), -1)
     if outputs.min() >= 0 and outputs.max() <= 1:
         sums_to_one = outputs.shape[1] > 1 and np.allclose(outputs.sum(axis=1), 1, atol=0.01)

@@ -28,14 +28,14 @@ Candidates = dict[Setup, Declared]
 
 @dataclass(frozen=True)
 class Search:
-    """`given` is applied to every candidate, so what the user said is never changed."""
+    """A greedy search over setups. `given` applies to every candidate, so it is never changed."""
 
     sample: Sample
     given: InputOptions
     labelled: bool
 
     def best(self, assumed: Declared) -> Declared:
-        """`assumed` itself, unless the images speak clearly against it."""
+        """The best setup found, which is `assumed` unless another is clearly better."""
         current, sized = assumed, False
         for _ in range(_MOST_CHANGES):
             sizes = self._sizes(current, assumed)
@@ -52,26 +52,26 @@ class Search:
         return current
 
     def clearly_better(self, current: Setup, candidates: Candidates) -> Declared | None:
-        """A race on ever more images, which a candidate leaves as soon as it shows no promise."""
+        """The best candidate that beats `current`. Each round doubles the images and drops some."""
         running, count = [setup for setup in candidates if setup != current], BLOCK
         while running:
             share = min(1, count / len(self.sample))
-            leads = {setup: self._lead(setup, current, count) for setup in running}
+            gains = {setup: self._gain(setup, current, count) for setup in running}
             bar = _CLEAR if share == 1 else _CLEAR * share - 0.5
             running = [
                 setup
-                for setup, (gain, errors, _) in leads.items()
+                for setup, (gain, errors, _) in gains.items()
                 if gain >= _LEAST_GAIN and (errors >= bar or self._nearer(setup, current))
             ]
-            running = sorted(running, key=leads.__getitem__, reverse=True)[:_FINALISTS]
+            running = sorted(running, key=gains.__getitem__, reverse=True)[:_FINALISTS]
             if share == 1:
-                return next((candidates[setup] for setup in running if leads[setup][2] > 0), None)
+                return next((candidates[setup] for setup in running if gains[setup][2] > 0), None)
             count *= 2
         return None
 
-    def _lead(self, setup: Setup, current: Setup, count: int) -> tuple[float, float, int]:
+    def _gain(self, setup: Setup, current: Setup, count: int) -> tuple[float, float, int]:
         """The mean gain in log loss, the same in standard errors, and the gain in right answers."""
-        new, old = (self.sample.marks(each, count) for each in (setup, current))
+        new, old = (self.sample.results(each, count) for each in (setup, current))
         if new is None or old is None:
             return 0, 0, 0
         gains = old.losses - new.losses
@@ -79,7 +79,7 @@ class Search:
         return gains.mean(), gains.mean() / error, int(new.right.sum()) - int(old.right.sum())
 
     def _trained_size(self, current: Declared, sizes: Candidates) -> Declared | None:
-        """Batch norms tell it from a few images, where accuracy would need thousands."""
+        """The size that the batch norms clearly favour. Accuracy would need far more images."""
         nearest = min(sizes, key=self.sample.mismatch, default=None)
         return sizes[nearest] if nearest and self._nearer(nearest, self._setup(current)) else None
 
@@ -90,7 +90,7 @@ class Search:
         )
 
     def _sizes(self, current: Declared, assumed: Declared) -> Candidates:
-        """Every smaller one, since they are cheap, and larger ones for as long as they help."""
+        """The sizes to try: all smaller ones, which are cheap, and larger ones while they help."""
         if "size" not in current.assumed or self.given.size or not (current.size and assumed.size):
             return {}
         smaller = [current.at_size((side, side)) for side in _SIDES if side < max(current.size)]
@@ -100,7 +100,7 @@ class Search:
         for setup, candidate in self._resolved(*larger).items():
             sizes[setup] = candidate
             nearer = self.sample.mismatch(setup) < self.sample.mismatch(last)
-            if not (nearer or (self.labelled and self._lead(setup, last, BLOCK)[0] > 0)):
+            if not (nearer or (self.labelled and self._gain(setup, last, BLOCK)[0] > 0)):
                 break
             last = setup
         return sizes

@@ -21,9 +21,10 @@ _FEWEST = 10
 
 @dataclass(frozen=True)
 class Verdict:
-    """`spent` has the positions of the images that changed the setup, which cannot be reserved.
+    """The chosen setup. `spent` has the positions of the images that changed it.
 
-    `unconfirmed` spells, as options, what neither the user nor the model has stated.
+    Those images cannot be held out. `unconfirmed` spells, as options, what neither the user nor the
+    model has stated.
     """
 
     setup: Setup
@@ -71,7 +72,7 @@ def settle(
 def _check_given_levels(
     name: str, setup: Setup, search: Search, declared: Declared, log: RunLog
 ) -> None:
-    """A wrong mean or deviation costs accuracy, but often too little to be noticed."""
+    """Stop if the model's own mean and std beat those given; the loss is easy to overlook."""
     used = setup.preprocessing
     if not (declared.mean and declared.std) or declared.channels != used.channels:
         return
