@@ -14,8 +14,7 @@ from sircplus.arrays import Array
 from sircplus.bundle.manifest import Manifest
 from sircplus.bundle.stored_scores import UNLABELLED
 from sircplus.errors import UsageError
-from sircplus_calibration.data.class_documents import INDEX
-from sircplus_calibration.data.class_list import distinct_names, read_class_list
+from sircplus_calibration.data.class_list import INDEX, distinct_names, read_class_list
 from sircplus_calibration.data.datasets import Dataset, PathLike
 
 _SYNSET = re.compile(r"(n\d{8})[\s,;:]+(.+)")
@@ -45,7 +44,7 @@ class Classes:
         return cls(tuple(names), aliases, guessed)
 
     def counted_from_one(self) -> Self:
-        """The label 1 then stands for the first output, in the bundle too."""
+        """With aliases by which the label 1 stands for the first output, in the bundle too."""
         aliases = {i: (*self.aliases.get(i, ()), str(i + 1)) for i in range(len(self.names))}
         return replace(self, aliases=aliases)
 
@@ -121,7 +120,7 @@ def choose_classes(
     from_model: Sequence[str] | None,
     datasets: Sequence[Dataset],
 ) -> Classes:
-    """From `--classes`, else the model's own names, else the data. Training data comes first."""
+    """Take the classes from `--classes`, else the model, else the first data set that fits."""
     labels = {label for dataset in datasets for label in dataset.class_names}
     if isinstance(given, Sequence) and not isinstance(given, str):
         if len(given) != count:
