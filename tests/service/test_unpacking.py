@@ -75,7 +75,7 @@ def test_unpacking_makes_one_copy(form):
     tracemalloc.start()
     try:
         if form == "tensor":
-            images = messages.read_images(*messages.parse_request(body, None, 8))
+            _, images = messages.read_request(body, None, 8)
         else:
             images = unpacked(body, request.headers)
         _, peak = tracemalloc.get_traced_memory()

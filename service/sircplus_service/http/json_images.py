@@ -1,4 +1,7 @@
-"""JSON that holds images in base64, parsed without a copy of their text."""
+"""JSON that holds images in base64. Pydantic checks everything but the images' own text.
+
+Given a whole large body, it would copy that text and hold the GIL until it had finished.
+"""
 
 import base64
 import io
@@ -9,7 +12,7 @@ from typing import Generic, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from sircplus.errors import ImageError, UsageError, describe
-from sircplus.images.files import has_image_suffix
+from sircplus_service.http import mistakes
 from sircplus_service.http.slices import slices
 from sircplus_service.inference.order import Upload
 
@@ -23,8 +26,16 @@ _URL_SAFE = bytes.maketrans(b"-_", b"+/")
 _LONGEST_ESCAPE = len(r"\u002B")
 
 
+def parse_json(model: type[Model], text: bytes | bytearray) -> Model:
+    """Validate a small JSON body, or raise a UsageError that names the field."""
+    try:
+        return model.model_validate_json(text.removeprefix(b"\xef\xbb\xbf"))
+    except ValidationError as error:
+        raise UsageError(f"The JSON is not valid here: {describe(error)}.") from None
+
+
 class JsonImages(Generic[Model]):
-    """`message` is the body up to `end`, checked. A request may hold `limit` images."""
+    """Parses the body up to `end` into `message`. A request may hold `limit` images."""
 
     def __init__(self, model: type[Model], body: bytes, limit: int, end: int | None = None) -> None:
         self._long_texts: list[memoryview] = []
@@ -37,14 +48,10 @@ class JsonImages(Generic[Model]):
         if outline.count(b",") > most:
             raise _too_many_values(most, limit)
         # A shell script pastes the lines of `base64` into a string as they are, which JSON forbids.
-        text = outline.removeprefix(b"\xef\xbb\xbf").translate(None, b"\r\n")
-        try:
-            self.message = model.model_validate_json(text)
-        except ValidationError as error:
-            raise UsageError(f"The JSON is not valid here: {describe(error)}.") from None
+        self.message = parse_json(model, outline.translate(None, b"\r\n"))
 
     def image(self, text: str) -> Upload:
-        """The file for which one of the message's strings stands."""
+        """Decode the file for which one of the message's strings stands."""
         if len(text) > LONGEST_TEXT:
             return _from_base64(self._long_texts[int(text[-20:])])
         return _from_base64(memoryview(json.dumps(text)[1:-1].encode()))
@@ -75,15 +82,9 @@ def _too_many_values(most: int, limit: int) -> UsageError:
 
 
 def _from_base64(text: memoryview) -> Upload:
-    """`text` is a JSON string as it was written, without its quotes."""
-    start = bytes(text[:LONGEST_TEXT]).lower()
-    if start.startswith((b"http:", b"https:")):
-        return ImageError("The service does not fetch URLs. Send the image itself, in base64.")
-    if start.startswith(b"b'"):
-        return ImageError("The base64 is inside b'...'. In Python, use .decode(), not str().")
-    if len(text) < LONGEST_TEXT and has_image_suffix(start.decode(errors="replace")):
-        return ImageError("That is a file's name. Send the file's content, in base64.")
-    first = start.find(b",") + 1 if b"data:" in start[:32] else 0
+    """Decode a JSON string as it was written, without its quotes, a slice at a time."""
+    start = bytes(text[:LONGEST_TEXT])
+    first = start.find(b",") + 1 if b"data:" in start[:32].lower() else 0
     file, digits = io.BytesIO(), b""
     try:
         for piece in _unescaped(text[first:]):
@@ -94,12 +95,12 @@ def _from_base64(text: memoryview) -> Upload:
         digits = digits.rstrip(b"=")
         file.write(base64.b64decode(digits + b"=" * (-len(digits) % 4), validate=True))
     except ValueError:
-        return ImageError("The image is not valid base64.")
+        return ImageError(f"The image is not valid base64. {mistakes.in_text(text)}".strip())
     return file.getvalue()
 
 
 def _unescaped(text: memoryview) -> Iterator[bytes]:
-    """Encoders escape line breaks, and some of them `/`, `+` or `=`."""
+    """Slices with JSON's escapes undone. Encoders escape line breaks, and some `/`, `+` or `=`."""
 
     def plain(piece: bytes) -> bytes:
         return json.loads(b'"%s"' % piece, strict=False).encode() if b"\\" in piece else piece

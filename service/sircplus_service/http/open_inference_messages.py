@@ -73,7 +73,7 @@ class InferenceRequest(BaseModel):
 
 
 def request_schema() -> dict[str, Any]:
-    """With its parts written in place, since OpenAPI would look for them at the document's root."""
+    """The request's JSON schema with each `$ref` written out, since OpenAPI could not find it."""
     schema = InferenceRequest.model_json_schema()
     parts = schema.pop("$defs")
 
@@ -85,10 +85,10 @@ def request_schema() -> dict[str, Any]:
     return dict(json.loads(json.dumps(schema), object_hook=in_place))
 
 
-def parse_request(
+def read_request(
     body: bytes, header_length: str | None, limit: int
-) -> tuple[JsonImages[InferenceRequest], memoryview]:
-    """The JSON part, checked, and the binary part that follows it."""
+) -> tuple[InferenceRequest, list[Upload]]:
+    """The body's JSON part and its images. Reading stops at one more than `limit` images."""
     length = len(body)
     if header_length is not None:
         if not (
@@ -97,41 +97,35 @@ def parse_request(
             raise UsageError(f"{HEADER_LENGTH} must be the length of the body's JSON part.")
         length = int(header_length)
     parsed = JsonImages(InferenceRequest, body, limit, end=length)
-    request = parsed.message
+    tensor = _checked_input(parsed.message)
+    elements: Iterator[Upload]
+    if tensor.parameters and tensor.parameters.binary_data_size is not None:
+        if tensor.parameters.binary_data_size != len(body) - length:
+            raise UsageError("binary_data_size is not the size of the body's binary part.")
+        elements = _split(memoryview(body)[length:])
+    else:  # JSON can only carry files as base64
+        rows = ([row] if isinstance(row, str) else row for row in tensor.data or ())
+        elements = (parsed.image(text) for row in rows for text in row)
+    images = list(islice(elements, limit + 1))
+    if not images or len(images) != min(math.prod(tensor.shape), limit + 1):
+        raise UsageError(f"The shape {tensor.shape} must match the number of images, at least one.")
+    return parsed.message, images
+
+
+def _checked_input(request: InferenceRequest) -> InputTensor:
     if [(given.name, given.datatype) for given in request.inputs] != [(INPUT_NAME, "BYTES")]:
         raise UsageError(f"The model takes one input: `{INPUT_NAME}`, of BYTES, with image files.")
     if any(output.name not in OUTPUTS for output in request.outputs or ()):
         raise UsageError(f"Unknown output. The outputs are: {', '.join(OUTPUTS)}.")
     if request.inputs[0].shape[1:] not in ([], [1]) or len(request.outputs or ()) > len(OUTPUTS):
         raise UsageError("The input's shape must be [N] or [N, 1], and each output is named once.")
-    return parsed, memoryview(body)[length:]
-
-
-def image_count(request: InferenceRequest) -> int:
-    return math.prod(request.inputs[0].shape)
-
-
-def read_images(parsed: JsonImages[InferenceRequest], binary: memoryview) -> list[Upload]:
-    """Binary elements are the files themselves. JSON can only carry them as base64."""
-    tensor, count = parsed.message.inputs[0], image_count(parsed.message)
-    elements: Iterator[Upload]
-    if tensor.parameters and tensor.parameters.binary_data_size is not None:
-        if tensor.parameters.binary_data_size != len(binary):
-            raise UsageError("binary_data_size is not the size of the body's binary part.")
-        elements = _split(binary)
-    else:
-        rows = ([row] if isinstance(row, str) else row for row in tensor.data or ())
-        elements = (parsed.image(text) for row in rows for text in row)
-    images = list(islice(elements, count + 1))
-    if not images or len(images) != count:
-        raise UsageError(f"The shape {tensor.shape} must match the number of images, at least one.")
-    return images
+    return request.inputs[0]
 
 
 def build_response(
     request: InferenceRequest, answers: Sequence[Prediction], head: dict[str, str]
 ) -> tuple[bytes, bytes]:
-    """The JSON part and the binary part."""
+    """The response's JSON part and its binary part."""
     all_binary = bool(request.parameters and request.parameters.binary_data_output)
     outputs, blobs = [], []
     for wanted in request.outputs or [RequestedOutput(name=name) for name in OUTPUTS]:

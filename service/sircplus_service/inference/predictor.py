@@ -18,7 +18,10 @@ from sircplus_service.settings import Settings
 
 
 class Predictor:
-    """For the event loop only. It refuses at once, so that overload never turns into delay."""
+    """Admits images to the decoders and the engine. Call it only from the event loop.
+
+    It refuses at once when the queue is full, so that overload never turns into delay.
+    """
 
     def __init__(
         self, settings: Settings, bundle: ServedBundle, memory: Budget, metrics: Metrics
@@ -43,14 +46,6 @@ class Predictor:
                 "Try again shortly."
             )
 
-    def check_count(self, images: int) -> None:
-        """Raise if so many images would never be admitted."""
-        if images > self.max_images:
-            raise TooManyImagesError(
-                f"The request has more than {self.max_images} images, which is the limit "
-                "(max-batch-images, and at most max-queue)."
-            )
-
     def predict(self, uploads: Sequence[Upload]) -> asyncio.Future[list[Outcome]]:
         """An outcome for each image, in order. Cancelling the future drops what has not started."""
         return self._admit(uploads)
@@ -72,7 +67,11 @@ class Predictor:
         self, uploads: Sequence[Upload], thumbnail: Thumbnail | None = None
     ) -> asyncio.Future[list[Any]]:
         count = len(uploads)
-        self.check_count(count)
+        if count > self.max_images:
+            raise TooManyImagesError(
+                f"The request has more than {self.max_images} images, which is the limit "
+                "(max-batch-images, and at most max-queue)."
+            )
         self.check_room(count)
         self._count(count, +1)
         order = Order(self._bundle.classifier, uploads, thumbnail)

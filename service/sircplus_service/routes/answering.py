@@ -12,7 +12,7 @@ from sircplus.classifier import Outcome
 from sircplus.errors import SircplusError
 from sircplus.images.decoding import format_of
 from sircplus.review.layout import new_prediction_id
-from sircplus_service.errors import DisconnectedError, RequestTimeoutError, UploadTimeoutError
+from sircplus_service.errors import RequestTimeoutError, UploadTimeoutError
 from sircplus_service.http.slices import INLINE_BYTES
 from sircplus_service.inference.order import Upload
 from sircplus_service.service import Service, service_of
@@ -55,7 +55,7 @@ async def preview(request: Request, side: int) -> bytes:
 async def _reading(
     request: Request, unpack: Unpack, fewest: tuple[int, ...]
 ) -> AsyncIterator[Sequence[Upload]]:
-    """The request's time runs, and its body counts against the memory, until this is left."""
+    """Read and unpack the body. The timeout runs, and the body's memory counts, until exit."""
     service = service_of(request)
     service.predictor.check_room(*fewest)  # before the body is read, to shed load cheaply
     uploads, seconds = None, service.settings.request_timeout
@@ -64,8 +64,6 @@ async def _reading(
             async with asyncio.timeout(seconds):
                 uploads = await _unpacked(unpack, await service.bodies.read(request, held))
                 yield uploads
-    except ClientDisconnect as error:
-        raise DisconnectedError("The client left before its answer.") from error
     except TimeoutError as error:
         limit = f"The limit (request-timeout) is {seconds:g} seconds."
         if uploads is None:

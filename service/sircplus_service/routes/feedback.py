@@ -3,31 +3,23 @@
 import asyncio
 import difflib
 import unicodedata
-from typing import Annotated, Any, TypeVar
+from typing import Annotated
 
 from fastapi import APIRouter, Path, Request
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
-from starlette.requests import ClientDisconnect
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from sircplus.errors import UsageError, describe
+from sircplus.errors import UsageError
 from sircplus.review.folder import Label
 from sircplus.review.layout import ID_PATTERN
-from sircplus_service.errors import DisconnectedError, UploadTimeoutError
-from sircplus_service.http.error_responses import ErrorBody
-from sircplus_service.routes.predict import ERRORS
+from sircplus_service.http.error_responses import documented
+from sircplus_service.http.json_images import parse_json
 from sircplus_service.service import Service, service_of
 
-Model = TypeVar("Model", bound=BaseModel)
 PredictionId = Annotated[str, Path(pattern=ID_PATTERN)]
 
-_ERRORS: dict[int | str, dict[str, Any]] = {
-    401: ERRORS[401],
-    408: ERRORS[408],
-    413: {"model": ErrorBody, "description": "The body is over 64 KB."},
-    422: {"model": ErrorBody, "description": "A malformed request, or a label of no class."},
-    503: {"model": ErrorBody, "description": "The label could not be saved. Send it again."},
-}
-router = APIRouter(prefix="/v1/feedback", tags=["Feedback"], responses=_ERRORS)
+router = APIRouter(
+    prefix="/v1/feedback", tags=["Feedback"], responses=documented(401, 408, 413, 422, 503)
+)
 
 
 class GivenLabel(BaseModel):
@@ -59,7 +51,8 @@ _BODY = {
 @router.post("", openapi_extra={"requestBody": _BODY})
 async def feedback(request: Request) -> Receipt:
     """Say what an image really showed. A second label for an id corrects the first."""
-    service, given = service_of(request), await read_json(request, Feedback)
+    # Not FastAPI's own parsing, which refuses the Content-Type that `curl -d` sends.
+    service, given = service_of(request), parse_json(Feedback, await request.body())
     check_label(service, given.label)
     image_stored = label_stored = False
     if review := service.review:
@@ -73,33 +66,15 @@ async def feedback(request: Request) -> Receipt:
     return Receipt(**vars(given), image_stored=image_stored, label_stored=label_stored)
 
 
-@router.delete(
-    "/{prediction_id}",
-    status_code=204,
-    responses={404: {"model": ErrorBody, "description": "The path holds no id."}},
-)
+@router.delete("/{prediction_id}", status_code=204, responses=documented(404))
 def withdraw_feedback(request: Request, prediction_id: PredictionId) -> None:
     """Take a label back."""
     if review := service_of(request).review:
         review.labels.remove(prediction_id, volunteered=True)
 
 
-async def read_json(request: Request, model: type[Model]) -> Model:
-    """Whatever the Content-Type, since `curl -d` sends that of a form."""
-    try:
-        async with asyncio.timeout(service_of(request).settings.request_timeout):
-            body = await request.body()
-        return model.model_validate_json(body.removeprefix(b"\xef\xbb\xbf"))
-    except ValidationError as error:
-        raise UsageError(f"The JSON is not valid here: {describe(error)}.") from None
-    except TimeoutError:
-        raise UploadTimeoutError("The body did not arrive within request-timeout.") from None
-    except ClientDisconnect:
-        raise DisconnectedError("The client left before its answer.") from None
-
-
 def check_label(service: Service, label: str | None) -> None:
-    """A misspelt class would count as a mistake of the model's."""
+    """Refuse a name that is no class, which would otherwise count as the model's mistake."""
     classes = service.bundle.classifier.manifest.classes
     if label is None or label in classes:
         return

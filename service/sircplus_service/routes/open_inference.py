@@ -8,20 +8,15 @@ from fastapi import APIRouter, Request, Response
 from sircplus.prediction import Prediction
 from sircplus_service.errors import NotFoundError
 from sircplus_service.http import open_inference_messages as messages
-from sircplus_service.http.error_responses import ErrorBody
+from sircplus_service.http.error_responses import PREDICTION_ERRORS, documented
 from sircplus_service.inference.order import Upload
 from sircplus_service.routes.answering import answer
-from sircplus_service.routes.operations import ENGINE_DOWN
-from sircplus_service.routes.predict import ERRORS
 from sircplus_service.service import service_of
 
 MODEL_NAME = "sircplus"
 MODEL_VERSION = "1"
 
 _TAGS: list[Any] = ["Open Inference Protocol"]
-_NO_MODEL: dict[int | str, dict[str, Any]] = {
-    404: {"model": ErrorBody, "description": f"The only model is `{MODEL_NAME}`, version 1."}
-}
 _MODEL = "/models/{name}"
 _VERSIONED = "/models/{name}/versions/{model_version}"
 _INFERENCE_BODY = {
@@ -30,16 +25,15 @@ _INFERENCE_BODY = {
         "content": {"application/json": {"schema": messages.request_schema()}},
     }
 }
+_INFERENCE_ERRORS = PREDICTION_ERRORS | documented(404)
 
-router = APIRouter(prefix="/v2", tags=_TAGS, responses={401: ERRORS[401]})
-health_router = APIRouter(prefix="/v2", tags=_TAGS, responses=ENGINE_DOWN)
+router = APIRouter(prefix="/v2", tags=_TAGS, responses=documented(401))
+health_router = APIRouter(prefix="/v2", tags=_TAGS, responses=documented(503))
 
 
 def _check_model(request: Request, name: str) -> None:
-    if (name, request.path_params.get("model_version", MODEL_VERSION)) != (
-        MODEL_NAME,
-        MODEL_VERSION,
-    ):
+    asked = request.path_params.get("model_version", MODEL_VERSION)
+    if name != MODEL_NAME or asked != MODEL_VERSION:
         raise NotFoundError(f"The only model is `{MODEL_NAME}`, version {MODEL_VERSION}.")
 
 
@@ -50,7 +44,7 @@ async def server_health(request: Request) -> dict[str, bool]:
     return {"live": True, "ready": True}  # clients disagree on which of the two they read
 
 
-@health_router.get(f"{_MODEL}/ready", responses=_NO_MODEL)
+@health_router.get(f"{_MODEL}/ready", responses=documented(404))
 @health_router.get(f"{_VERSIONED}/ready", include_in_schema=False)
 async def model_ready(request: Request, name: str) -> dict[str, str | bool]:
     _check_model(request, name)
@@ -67,7 +61,7 @@ async def server_metadata() -> dict[str, Any]:
     }
 
 
-@router.get(_MODEL, responses=_NO_MODEL)
+@router.get(_MODEL, responses=documented(404))
 @router.get(_VERSIONED, include_in_schema=False)
 async def model_metadata(request: Request, name: str) -> dict[str, Any]:
     _check_model(request, name)
@@ -83,22 +77,20 @@ async def model_metadata(request: Request, name: str) -> dict[str, Any]:
     }
 
 
-@router.post(f"{_MODEL}/infer", responses=ERRORS | _NO_MODEL, openapi_extra=_INFERENCE_BODY)
+@router.post(f"{_MODEL}/infer", responses=_INFERENCE_ERRORS, openapi_extra=_INFERENCE_BODY)
 @router.post(f"{_VERSIONED}/infer", include_in_schema=False)
 async def infer(request: Request, name: str) -> Response:
     """Image files in, as the BYTES tensor `image`. A tensor has no room for an error, so one bad
     image fails the request."""
     _check_model(request, name)
-    predictor = service_of(request).predictor
+    limit = service_of(request).predictor.max_images
     message: messages.InferenceRequest
 
     def unpack(body: bytes) -> list[Upload]:
         nonlocal message
         length = request.headers.get(messages.HEADER_LENGTH)
-        parsed, binary = messages.parse_request(body, length, predictor.max_images)
-        message = parsed.message
-        predictor.check_count(messages.image_count(message))
-        return messages.read_images(parsed, binary)
+        message, images = messages.read_request(body, length, limit)
+        return images
 
     outcomes = await answer(request, unpack, fewest=(1, 2), partial=False)
     answers = [outcome for outcome in outcomes if isinstance(outcome, Prediction)]

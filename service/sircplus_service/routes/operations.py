@@ -1,19 +1,15 @@
 """Routes for orchestrators and Prometheus. They need no API key."""
 
-from typing import Any, Literal
+from typing import Literal
 
 from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from pydantic import BaseModel
 
-from sircplus_service.http.error_responses import ErrorBody
+from sircplus_service.http.error_responses import documented
 from sircplus_service.service import service_of
 
 router = APIRouter(tags=["Operations"])
-
-ENGINE_DOWN: dict[int | str, dict[str, Any]] = {
-    503: {"model": ErrorBody, "description": "The engine cannot run."}
-}
 
 
 class Health(BaseModel):
@@ -21,8 +17,8 @@ class Health(BaseModel):
     bundle_id: str
 
 
-@router.get("/healthz", responses=ENGINE_DOWN, summary="Liveness", operation_id="liveness")
-@router.get("/readyz", responses=ENGINE_DOWN, summary="Readiness", operation_id="readiness")
+@router.get("/healthz", responses=documented(503), summary="Liveness", operation_id="liveness")
+@router.get("/readyz", responses=documented(503), summary="Readiness", operation_id="readiness")
 async def health(request: Request) -> Health:
     """The service answers only once a bundle has passed its probes. Overload keeps this green."""
     service = service_of(request)

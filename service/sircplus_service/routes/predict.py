@@ -12,7 +12,12 @@ from sircplus.classifier import Outcome
 from sircplus.errors import SircplusError
 from sircplus.images.preprocessing import Preprocessing
 from sircplus.prediction import Prediction
-from sircplus_service.http.error_responses import ErrorBody, error_body
+from sircplus_service.http.error_responses import (
+    PREDICTION_ERRORS,
+    ErrorBody,
+    documented,
+    error_body,
+)
 from sircplus_service.http.uploads import BatchRequest, ImageRequest, unpack_images
 from sircplus_service.routes.answering import answer
 from sircplus_service.service import service_of
@@ -23,18 +28,6 @@ _FILE = {"type": "string", "format": "binary"}
 _GREY = (
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNoAAAAggCBd81ytgAAAABJRU5ErkJggg=="
 )
-ERRORS: dict[int | str, dict[str, Any]] = {
-    status: {"model": ErrorBody, "description": description}
-    for status, description in {
-        401: "The API key is missing or wrong.",
-        408: "The upload took too long.",
-        413: "The body, an image or the batch is over its limit.",
-        415: "Not a supported image format.",
-        422: "A damaged image or a malformed request.",
-        500: "The inference failed, or its output is not finite.",
-        503: "Overloaded. Try again after `Retry-After` seconds.",
-    }.items()
-}
 
 
 class BatchAnswer(BaseModel):
@@ -71,7 +64,7 @@ class ModelDescription(BaseModel):
 def _body(
     json_model: type[BaseModel], file: dict[str, Any], example: object, **others: Any
 ) -> dict[str, Any]:
-    """The routes read their own bodies, to bound them, so FastAPI cannot infer the schema."""
+    """The OpenAPI description of a body, which FastAPI cannot infer: the routes read their own."""
     form = {"type": "object", "properties": {"file": file}, "required": ["file"]}
     # Swagger UI takes a form that differs from its example as edited, and keeps it as the JSON.
     blank = {"example": {"file": ""}} if file is _FILE else {}
@@ -85,7 +78,7 @@ def _body(
 @router.post(
     "/predict",
     response_model=Prediction,
-    responses=ERRORS,
+    responses=PREDICTION_ERRORS,
     openapi_extra=_body(
         ImageRequest, _FILE, {"image": _GREY}, **{"application/octet-stream": {"schema": _FILE}}
     ),
@@ -100,7 +93,7 @@ async def predict(request: Request) -> Response:
 @router.post(
     "/predict/batch",
     response_model=BatchAnswer,
-    responses=ERRORS,
+    responses=PREDICTION_ERRORS,
     openapi_extra=_body(BatchRequest, {"type": "array", "items": _FILE}, {"images": [_GREY]}),
 )
 async def predict_batch(request: Request) -> Response:
@@ -112,7 +105,7 @@ async def predict_batch(request: Request) -> Response:
     return Response(BatchAnswer(results=results).model_dump_json(), media_type="application/json")
 
 
-@router.get("/model", responses={401: ERRORS[401]})
+@router.get("/model", responses=documented(401))
 async def model(request: Request) -> ModelDescription:
     """The bundle that is served now, and the device that runs it."""
     classifier = service_of(request).bundle.classifier

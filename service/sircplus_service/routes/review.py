@@ -9,8 +9,9 @@ from pydantic import BaseModel, ValidationError
 from sircplus.review.folder import Label, StoredImage
 from sircplus.review.layout import Decision
 from sircplus_service.errors import NotFoundError
+from sircplus_service.http.json_images import parse_json
 from sircplus_service.review.loop import ReviewLoop
-from sircplus_service.routes.feedback import GivenLabel, PredictionId, check_label, read_json
+from sircplus_service.routes.feedback import GivenLabel, PredictionId, check_label
 from sircplus_service.routes.page import picture_response
 from sircplus_service.service import service_of
 
@@ -66,7 +67,7 @@ async def picture(request: Request, prediction_id: PredictionId) -> Response:
 @router.put("/labels/{prediction_id}", status_code=204)
 async def put_label(request: Request, prediction_id: PredictionId) -> None:
     """The answer comes once the label is on the disk."""
-    name = (await read_json(request, GivenLabel)).label
+    name = parse_json(GivenLabel, await request.body()).label
     image = await _stored(request, prediction_id)
     if name != image.predicted:
         check_label(service_of(request), name)
