@@ -17,7 +17,7 @@ from sircplus_service.inference.health import Health
 from sircplus_service.inference.predictor import Predictor
 from sircplus_service.inference.served_bundle import ServedBundle
 from sircplus_service.observability.metrics import Metrics
-from sircplus_service.review.loop import ReviewLoop
+from sircplus_service.review.queue import ReviewQueue
 from sircplus_service.settings import MEGABYTE, Settings
 
 logger = logging.getLogger(__name__)
@@ -43,18 +43,18 @@ class Service:
         self.review = None
         if folder := settings.review_folder:
             backlog = shares.review_backlog
-            self.review = ReviewLoop(folder, settings, backlog, self.bundle, self.metrics)
+            self.review = ReviewQueue(folder, settings, backlog, self.bundle, self.metrics)
         self.bodies = Bodies(settings.max_body_mb, uploads)
         self.predictor = Predictor(settings, self.bundle, decodes, self.metrics)
         self.health = Health(settings, self.predictor, self.bundle, self.metrics)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """Watches the bundle, engine, uploads and labels, and stops the threads afterwards."""
+        """Watch the bundle, engine, uploads and labels, and stop the threads afterwards."""
         watched = (self.bundle, self.health, self.bodies)
         tasks = [asyncio.create_task(part.watch()) for part in watched]
         if self.review:
-            self.review.desk.start()
+            self.review.start()
         try:
             yield
         finally:
@@ -62,8 +62,7 @@ class Service:
                 task.cancel()
             self.predictor.close()
             if self.review:
-                self.review.desk.stop()
-                self.review.sampler.close()
+                self.review.close()
 
 
 def service_of(request: Request) -> Service:

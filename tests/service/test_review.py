@@ -75,9 +75,8 @@ def test_a_full_disk_leaves_no_partial_file_and_stops_no_start(
     def store():
         metrics = Metrics()
         review = Sampler(tmp_path, Settings(bundle=bundle, review_rejected=1), 10**6, metrics)
-        review.serving(read_manifest(bundle))
         answer = answers[rejected].model_copy(update={"prediction_id": new_prediction_id()})
-        review.offer(rejected.read_bytes(), answer)
+        review.offer(rejected.read_bytes(), answer, read_manifest(bundle))
         review.close()
         return metrics.render().decode()
 

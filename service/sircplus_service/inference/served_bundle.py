@@ -2,11 +2,10 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
 from contextlib import suppress
 
 from sircplus.backends.base import Backend
-from sircplus.bundle.manifest import MANIFEST_FILE, Manifest
+from sircplus.bundle.manifest import MANIFEST_FILE
 from sircplus.bundle.reading import Bundle
 from sircplus.classifier import SelectiveClassifier
 from sircplus.errors import SircplusError
@@ -18,7 +17,7 @@ logger = logging.getLogger(__name__)
 
 
 class ServedBundle:
-    """`classifier` is swapped in one assignment, so model, statistics and threshold go together."""
+    """Holds the `classifier`. A reload swaps it whole, so model and threshold always match."""
 
     def __init__(self, settings: Settings, backend: Backend, metrics: Metrics) -> None:
         self._settings = settings
@@ -26,17 +25,11 @@ class ServedBundle:
         self._metrics = metrics
         self._requested = asyncio.Event()
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._listeners: list[Callable[[Manifest], None]] = []
         self._seen = self._fingerprint()
         self._serve(self._load())
 
-    def on_serving(self, listener: Callable[[Manifest], None]) -> None:
-        """Call it now, and before the first answer of each later bundle."""
-        self._listeners.append(listener)
-        listener(self.classifier.manifest)
-
     def request_reload(self) -> None:
-        """Safe to call from a signal handler, also before `watch` has started."""
+        """Ask `watch` to reload. A signal handler may call it, also before `watch` starts."""
         if self._loop:
             self._loop.call_soon_threadsafe(self._requested.set)
         else:
@@ -82,8 +75,6 @@ class ServedBundle:
         return SelectiveClassifier.from_bundle(bundle, self._backend, self._settings.precision)
 
     def _serve(self, classifier: SelectiveClassifier) -> None:
-        for listener in self._listeners:
-            listener(classifier.manifest)
         self.classifier = classifier
         self._metrics.serving(classifier)
         logger.info(

@@ -1,4 +1,4 @@
-"""An opt-in folder with a sample of the images served, each beside its answer."""
+"""Storing a random sample of the images served in the review folder, each beside its answer."""
 
 import errno
 import logging
@@ -18,8 +18,7 @@ from sircplus.images.decoding import format_of
 from sircplus.prediction import Prediction
 from sircplus.review.layout import BUNDLE_PREFIX, IMAGE_FOLDERS, BundleNote, Record
 from sircplus_service.observability.metrics import Metrics
-from sircplus_service.review.files import read_count, replace_file, write_count
-from sircplus_service.review.missed import MissedAnswers
+from sircplus_service.review.store import MissedAnswers, read_count, replace_file, write_count
 from sircplus_service.settings import MEGABYTE, Settings
 
 logger = logging.getLogger(__name__)
@@ -33,7 +32,7 @@ _SPARE_BYTES = 64 * MEGABYTE
 
 
 class Sampler:
-    """Writes on a thread of its own. A full folder takes no more, and nothing is ever deleted."""
+    """Stores images on a thread of its own. A full folder takes no more; nothing is deleted."""
 
     def __init__(self, folder: Path, settings: Settings, backlog: int, metrics: Metrics) -> None:
         self._folder = folder
@@ -63,12 +62,10 @@ class Sampler:
         self._writer = threading.Thread(target=self._write_samples, name="review", daemon=True)
         self._writer.start()
 
-    def serving(self, manifest: Manifest) -> None:
-        """Call it before offering this bundle's answers."""
-        self._notes[manifest.id] = BundleNote.of(manifest)
-
-    def offer(self, image: bytes, answer: Prediction) -> None:
-        """Keep it with the probability of its decision. This never waits."""
+    def offer(self, image: bytes, answer: Prediction, manifest: Manifest) -> None:
+        """Keep the image with the probability set for its decision. This never waits."""
+        if manifest.id not in self._notes:
+            self._notes[manifest.id] = BundleNote.of(manifest)
         if not (share := self._shares[answer.decision]):
             self._missed.add(answer, 1)
         elif random.random() < share:
@@ -132,7 +129,7 @@ class Sampler:
         self._is_failing = True
 
     def _store(self, samples: list[tuple[bytes, Prediction]], results: list[str]) -> None:
-        """Sets each one's result, up to the first that fails."""
+        """Write the samples and set each one's result, up to the first that fails."""
         for decision, bundle_id in {(answer.decision, answer.bundle_id) for _, answer in samples}:
             # A reviewer may have moved them away.
             (self._folder / IMAGE_FOLDERS[decision]).mkdir(parents=True, exist_ok=True)
@@ -167,7 +164,7 @@ class Sampler:
             raise
 
     def _claim(self, sizes: list[int]) -> list[int]:
-        """Each size that there is room for, and 0 in the place of the others."""
+        """Add the sizes that fit to the shared total. Returns them, with 0 for the others."""
         disk, claimed = shutil.disk_usage(self._folder), []
         with self._lock:
             may_count = time.monotonic() > self._counted_at + _RECOUNT_SECONDS

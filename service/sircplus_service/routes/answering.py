@@ -1,4 +1,4 @@
-"""The life of a prediction request, whichever route it came by."""
+"""Answering a prediction request, whichever route it came by."""
 
 import asyncio
 import time
@@ -8,6 +8,7 @@ from contextlib import ExitStack, asynccontextmanager
 
 from starlette.requests import ClientDisconnect, Request
 
+from sircplus.bundle.manifest import Manifest
 from sircplus.classifier import Outcome
 from sircplus.errors import SircplusError
 from sircplus.images.decoding import format_of
@@ -15,7 +16,7 @@ from sircplus.review.layout import new_prediction_id
 from sircplus_service.errors import RequestTimeoutError, UploadTimeoutError
 from sircplus_service.http.slices import INLINE_BYTES
 from sircplus_service.inference.order import Upload
-from sircplus_service.service import Service, service_of
+from sircplus_service.service import service_of
 
 Unpack = Callable[[bytes], Sequence[Upload]]
 
@@ -35,11 +36,12 @@ async def answer(
     service, started = service_of(request), time.perf_counter()
     async with _reading(request, unpack, fewest) as uploads:
         service.metrics.time("read", time.perf_counter() - started)
+        manifest = service.bundle.classifier.manifest  # a reload may come before the answer
         outcomes = await _while_connected(request, service.predictor.predict(uploads))
     for index, outcome in enumerate(outcomes):
         if isinstance(outcome, SircplusError) and not partial:
             raise type(outcome)(f"Image {index}: {outcome}" if len(outcomes) > 1 else str(outcome))
-    _record(service, request, uploads, outcomes)
+    _record(request, manifest, uploads, outcomes)
     service.metrics.time("total", time.perf_counter() - started)
     return outcomes
 
@@ -93,9 +95,9 @@ async def _while_connected(request: Request, work: asyncio.Future[list[Outcome]]
 
 
 def _record(
-    service: Service, request: Request, uploads: Sequence[Upload], outcomes: list[Outcome]
+    request: Request, manifest: Manifest, uploads: Sequence[Upload], outcomes: list[Outcome]
 ) -> None:
-    log = request.state.log
+    service, log = service_of(request), request.state.log
     log["images"] = len(outcomes)
     for upload, outcome in zip(uploads, outcomes, strict=True):
         if isinstance(outcome, SircplusError):
@@ -107,4 +109,4 @@ def _record(
         log["bundle_id"] = outcome.bundle_id
         log["rejected"] = log.get("rejected", 0) + (not outcome.accepted)
         if service.review and isinstance(upload, bytes):
-            service.review.sampler.offer(upload, outcome)
+            service.review.sampler.offer(upload, outcome, manifest)

@@ -78,7 +78,7 @@ def check_label(service: Service, label: str | None) -> None:
     classes = service.bundle.classifier.manifest.classes
     if label is None or label in classes:
         return
-    if not (service.review and service.review.desk.knows_class(label)):
+    if not (service.review and service.review.knows_class(label)):
         nearest = difflib.get_close_matches(label[:80], classes, n=1)
         hint = f"The nearest is {nearest[0]!r}" if nearest else "/v1/model lists them"
         raise UsageError(

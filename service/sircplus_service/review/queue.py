@@ -1,4 +1,4 @@
-"""What reviewers and the dashboard see of the folder."""
+"""A worker's view of the review folder: the images to label, and the dashboard's gauges."""
 
 import heapq
 import logging
@@ -14,79 +14,85 @@ from sircplus.review.layout import IMAGE_FOLDERS, BundleNote, Decision
 from sircplus_service.errors import ReviewFolderError
 from sircplus_service.inference.served_bundle import ServedBundle
 from sircplus_service.observability.metrics import Metrics
-from sircplus_service.review.files import using_the_folder
-from sircplus_service.review.labels import Labels
+from sircplus_service.review.sampling import Sampler
+from sircplus_service.review.store import Labels, using_the_folder
+from sircplus_service.settings import Settings
 
 logger = logging.getLogger(__name__)
 
-# Between two looks at the folder, as multiples of the time that a look takes.
+# Between two scans of the folder, as multiples of the time that a scan takes.
 _REVIEWERS_PAUSE, _METRICS_PAUSE = 5, 200
 _SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 2, 300
-_FRONT_OF_THE_LINE = 200
+_SHUFFLED = 200
 
 
-class Desk:
-    """The folder is the only state, so every worker and replica that shares it sees the same."""
+class ReviewQueue:
+    """The stored images that wait for a label. `sampler` adds to them, and `labels` takes away.
+
+    The folder is the only state, so every worker and replica that shares it sees the same.
+    """
 
     def __init__(
-        self, folder: Path, labels: Labels, bundle: ServedBundle, metrics: Metrics
+        self, folder: Path, settings: Settings, backlog: int, bundle: ServedBundle, metrics: Metrics
     ) -> None:
+        self.sampler = Sampler(folder, settings, backlog, metrics)
+        self.labels = Labels(folder, settings.review_max_mb)
         self._reader = ReviewReader(folder)
-        self._labels = labels
         self._bundle = bundle
         self._metrics = metrics
         self._lock = threading.Lock()
         self._review = Review([], {}, [], 0, [])
         self._fresh_until = 0.0
-        self._stopped = threading.Event()
+        self._closed = threading.Event()
 
     def find(self, prediction_id: str) -> StoredImage | None:
-        """Looks again if it is not known, since another worker may have handed it out."""
-        return self._review.find(prediction_id) or self._look(now=True).find(prediction_id)
+        """The stored image. A miss scans again, since another worker may have handed it out."""
+        return self._review.find(prediction_id) or self._scan(now=True).find(prediction_id)
 
     def classes_of(self, bundle_id: str) -> tuple[str, ...]:
-        """The served bundle's, if the folder has no note of this one."""
+        """A bundle's classes, or the served bundle's if the folder has no note of this one."""
         note = self._review.bundles.get(bundle_id)
         return note.classes if note else self._bundle.classifier.manifest.classes
 
     def knows_class(self, name: str) -> bool:
-        """Whether any bundle in the folder has it."""
+        """Whether any bundle in the folder has this class."""
         return any(name in note.classes for note in self._review.bundles.values())
 
     def next_images(self, decision: Decision | None, count: int) -> tuple[list[StoredImage], int]:
         """Images to label, and about how many wait in all.
 
         They come in the order of their ids' random digits, so those labelled are at any moment a
-        random sample, in which new traffic catches up with the old. The front of the line is
+        random sample, in which new traffic catches up with the old. The first of them are
         shuffled, so that two reviewers seldom get the same image.
         """
-        waiting = _waiting(self._look(), decision)
-        line = heapq.nsmallest(5 * _FRONT_OF_THE_LINE, waiting, key=_random_digits)
-        left = [image for image in line if not self._labels.is_reviewed(image.prediction_id)]
-        front = left[:_FRONT_OF_THE_LINE]
+        waiting = _waiting(self._scan(), decision)
+        line = heapq.nsmallest(5 * _SHUFFLED, waiting, key=_random_digits)
+        left = [image for image in line if not self.labels.is_reviewed(image.prediction_id)]
+        front = left[:_SHUFFLED]
         return random.sample(front, min(count, len(front))), len(waiting) - len(line) + len(left)
 
     def start(self) -> None:
-        """Keep the gauges current until `stop`, with half a percent of a core."""
+        """Keep the gauges current until `close`, with half a percent of a core."""
         threading.Thread(target=self._watch, name="audit", daemon=True).start()
 
-    def stop(self) -> None:
-        """A look that is under way is not waited for."""
-        self._stopped.set()
+    def close(self) -> None:
+        """Write the images that are waiting. A scan that is under way is not waited for."""
+        self._closed.set()
+        self.sampler.close()
 
     def _watch(self) -> None:
         pause = 0.0
-        while not self._stopped.wait(min(pause, _LONGEST_PAUSE_SECONDS)):
+        while not self._closed.wait(min(pause, _LONGEST_PAUSE_SECONDS)):
             started = time.thread_time()
             try:
-                self._publish(self._look())
+                self._publish(self._scan())
                 spent = time.thread_time() - started
                 pause = max(_METRICS_PAUSE * spent, _SHORTEST_PAUSE_SECONDS)
             except ReviewFolderError as error:
                 logger.warning("%s", error)
                 pause = _LONGEST_PAUSE_SECONDS
 
-    def _look(self, *, now: bool = False) -> Review:
+    def _scan(self, *, now: bool = False) -> Review:
         with self._lock, using_the_folder():
             if now or time.monotonic() >= self._fresh_until:
                 started = time.monotonic()
@@ -115,7 +121,7 @@ class Desk:
 
 
 def _waiting(review: Review, decision: Decision | None) -> list[StoredImage]:
-    """A volunteered label does not excuse an image: the rest would be mostly right answers."""
+    """Images without a reviewer's label. Leaving out those that callers labelled is biased."""
     return [
         i for i in review.images if i.file and not i.reviewed and decision in (None, i.decision)
     ]
