@@ -15,7 +15,7 @@ from sircplus_service.service import Service
 
 
 def create_app(service: Service) -> FastAPI:
-    """An ordinary application: every request passes its middleware, router and dependencies."""
+    """Build the application, with the routes and keys that the service's settings ask for."""
     settings = service.settings
     app = FastAPIOffline(  # /docs loads nothing from a CDN
         title="sircplus",

@@ -34,7 +34,7 @@ class TooManyImagesError(SircplusError):
 
 
 class DisconnectedError(SircplusError):
-    """Nobody receives this one; it is for the log and the counters."""
+    """The client left. Nobody receives this error; it is for the log and the counters."""
 
     code = "client_disconnected"
     status = 499

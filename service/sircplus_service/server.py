@@ -31,7 +31,7 @@ def serve(settings: Settings) -> None:
 
 
 def _bind(host: str, port: int) -> socket.socket:
-    """Before the bundle loads, so that a port in use is reported at once."""
+    """Listen on the port. It comes before the bundle loads, so that a mistake shows at once."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         return socket.create_server((host, port), family=family)

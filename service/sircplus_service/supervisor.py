@@ -47,7 +47,7 @@ class _Child:
             self.process.start()
 
     def is_well(self) -> bool:
-        """Asked once a tick. Ticks are counted, since a paused container's clock runs on."""
+        """Whether it is alive and healthy. Counts ticks, as a paused container's clock runs on."""
         with suppress(EOFError, OSError):
             while self.pipe.poll():
                 self.has_served, passed = True, self.pipe.recv()
@@ -58,7 +58,7 @@ class _Child:
 
 
 class Supervisor:
-    """A replacement takes the number, and so the device, of the worker that it replaces."""
+    """Keeps the workers running. A replacement takes its predecessor's number, and so device."""
 
     def __init__(self, settings: Settings, listener: socket.socket) -> None:
         self._settings, self._listener = settings, listener
@@ -77,14 +77,14 @@ class Supervisor:
             each.listen()  # the first clients wait for the bundle to load
 
     def run(self) -> None:
-        """Until a signal stops it, or a worker cannot start and no other could serve instead."""
+        """Run until a signal comes, or a worker cannot start and no other could serve instead."""
         with tempfile.TemporaryDirectory(prefix="sircplus-metrics-") as folder:
             os.environ[MULTIPROCESS_VARIABLE] = folder
             try:
                 for number, listener in enumerate(self._first_listeners):
                     self._children[number] = _Child(self._settings, listener, number, self._ledger)
                 while not self._stopping.is_set():
-                    self._tend()
+                    self._supervise()
                     time.sleep(_TICK_SECONDS)
             finally:
                 self._listener.close()  # else new clients would wait in its backlog for good
@@ -95,7 +95,7 @@ class Supervisor:
                     child.process.join(max(0, deadline - time.monotonic()))
                     child.process.kill()  # if it is frozen
 
-    def _tend(self) -> None:
+    def _supervise(self) -> None:
         if self._reloading.is_set():
             self._reloading.clear()
             self._due = dict.fromkeys(self._due, 0)
@@ -103,14 +103,14 @@ class Supervisor:
                 with suppress(OSError):  # it has just died
                     child.pipe.send("reload")
         for number in [number for number, child in self._children.items() if not child.is_well()]:
-            self._bury(number)
+            self._replace_later(number)
         for number in [number for number, due in self._due.items() if due <= time.monotonic()]:
             del self._due[number]
             self._children[number] = _Child(
                 self._settings, self._new_socket(), number, self._ledger
             )
 
-    def _bury(self, number: int) -> None:
+    def _replace_later(self, number: int) -> None:
         child = self._children.pop(number)
         fate = "was unwell for a minute, and is killed" if child.process.is_alive() else "died"
         child.process.kill()
@@ -138,7 +138,7 @@ class Supervisor:
             )
 
     def _new_socket(self) -> socket.socket:
-        """It is dealt no client until its worker is ready and listens."""
+        """A socket for one worker. It gets no client until that worker is ready and listens."""
         if not _LISTENER_EACH:
             return self._listener.dup()
         own = socket.socket(self._family)

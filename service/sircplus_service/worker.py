@@ -27,7 +27,7 @@ _SPARE_FILES = 128
 
 
 class Worker:
-    """Loads the bundle onto the device that its `number` picks."""
+    """Loads the bundle onto the device that its `number` picks, and serves it."""
 
     def __init__(
         self,
@@ -78,7 +78,7 @@ class Worker:
 
 
 def _connection_limit(wanted: int) -> int:
-    """Raises the limit on open files as far as is needed and allowed."""
+    """How many connections may be open, once the limit on open files has been raised for them."""
     if sys.platform == "win32":
         return wanted
     import resource

@@ -24,7 +24,7 @@ Trait = Callable[[StoredImage], bool]
 
 
 def is_wrong(image: StoredImage) -> bool:
-    """An image of none of the classes is wrong whatever the answer."""
+    """Whether its label differs from its prediction, as "none of the classes" always does."""
     return image.label is not None and image.label.name != image.predicted
 
 
@@ -47,7 +47,7 @@ class Sample:
 
     @classmethod
     def of(cls, stored: Iterable[StoredImage], missed: Iterable[Missed] = ()) -> Self:
-        """`stored` is in the order of time, with its probabilities known."""
+        """Weight the reviewed images among `stored`, which is sorted by time."""
         groups = defaultdict(list)
         for image in stored:
             groups[image.bundle_id, image.decision].append(image)
@@ -62,7 +62,7 @@ class Sample:
 
     @property
     def answers(self) -> float:
-        """About how many there were in all."""
+        """The estimated number of answers in all."""
         return float(self.weights.sum()) + self.unseen
 
     @property
@@ -74,7 +74,7 @@ class Sample:
         return _wilson(*self._estimate(trait)) if self.images else None
 
     def share(self, trait: Trait) -> Rate | None:
-        """Among all answers: the interval lets none or all of the unseen ones have the trait."""
+        """The trait's share of all answers. The interval lets none or all unseen ones have it."""
         if (seen := self.share_seen(trait)) is None:
             return None
         rest = 1 - self.unseen_share
@@ -97,7 +97,7 @@ class Sample:
         return None
 
     def _estimate(self, trait: Trait) -> tuple[float, float]:
-        """The share, and the size of a plain random sample that would be as precise."""
+        """The weighted share, and the effective sample size."""
         shares = self.weights / self.weights.sum()
         has = np.array([trait(image) for image in self.images])
         value, size = min(float(shares @ has), 1.0), 1 / float(shares @ shares)
@@ -167,7 +167,7 @@ def _spread_weights(weights: Array, reviewed: Array) -> tuple[Array, float]:
 
 
 def _wilson(value: float, size: float) -> Rate:
-    """With the continuity correction, without which it covers too seldom for rare events."""
+    """Wilson's interval, with the continuity correction, without which rare events undercover."""
 
     def end(side: int) -> float:
         share = value + side / (2 * size)

@@ -9,7 +9,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple, Self, TypeVar
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import AliasPath, BaseModel, Field, ValidationError
 
 from sircplus.errors import UsageError
 from sircplus.images.files import has_image_suffix
@@ -20,16 +20,16 @@ T = TypeVar("T")
 
 
 class Label(NamedTuple):
-    """`name` is None for none of the classes. A caller's label is `volunteered`: callers mostly
-    report mistakes, so it may be learned from, but estimates nothing."""
+    """An image's true class, or None for none of the classes. A caller's label is `volunteered`:
+    callers mostly report mistakes, so it may be learned from, but is in no estimate."""
 
     name: str | None
     volunteered: bool = False
 
 
 class StoredImage(NamedTuple):
-    """`file` is None once the image has been moved away from its record. `probability` is that
-    with which it was kept, and None if the folder does not say."""
+    """An image in the folder, with its answer and label. `file` is None once it has been moved
+    away. `probability` is that with which it was sampled, or None if the folder does not say."""
 
     prediction_id: str
     folder: Path
@@ -72,13 +72,13 @@ class Review:
     damaged: list[Path]
 
     def find(self, prediction_id: str) -> StoredImage | None:
-        """None if no such image is stored."""
+        """The image with this id, if it is stored."""
         place = bisect.bisect_left(self.images, prediction_id, key=lambda i: i.prediction_id)
         nearest = self.images[place : place + 1]
         return nearest[0] if nearest and nearest[0].prediction_id == prediction_id else None
 
     def with_labels(self, names: Mapping[str, str | None]) -> Self:
-        """With these labels, by prediction id, laid over the folder's."""
+        """A copy in which these labels, by prediction id, override the folder's."""
         images = [
             image._replace(label=Label(names[image.prediction_id]))
             if image.prediction_id in names
@@ -89,7 +89,7 @@ class Review:
         return replace(self, images=images, labels_without_image=self.labels_without_image + strays)
 
     def with_shares(self, accepted: float | None, rejected: float | None) -> Self:
-        """With every probability known: these stand in where the folder does not say."""
+        """A copy with these sampling probabilities wherever the folder recorded none."""
         shares = {"accept": accepted, "reject": rejected}
         if any(not (image.probability or shares[image.decision]) for image in self.images):
             raise UsageError(
@@ -104,22 +104,18 @@ class Review:
         return replace(self, images=images)
 
 
-class _Class(BaseModel):
-    label: str
-
-
 class _Summary(BaseModel):
     """The part of a record that estimates read."""
 
     kept_probability: float | None = Field(None, gt=0, le=1)
     bundle_id: str
     decision: Decision
-    prediction: _Class
+    predicted: str = Field(validation_alias=AliasPath("prediction", "label"))
     chance_right: float | None = None
 
 
 class ReviewReader:
-    """Remembers what it has read, so that another look reads only what is new."""
+    """Reads a review folder, and after the first time parses only the files that have changed."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -128,7 +124,7 @@ class ReviewReader:
         self._damaged: list[Path] = []
 
     def read(self) -> Review:
-        """Raises OSError if the folder cannot be read. A damaged file is only listed."""
+        """The folder as it is now. Raises OSError if unreadable; a damaged file is only listed."""
         self._damaged = []
         labels = self._read_labels()
         self._images = self._read_images(labels)
@@ -169,12 +165,12 @@ class ReviewReader:
                     image if same else image._replace(folder=folder, file=file, label=label)
                 )
             elif found := self._parse(f"{folder}/{key}.json", _Summary.model_validate_json):
-                answer = found.bundle_id, found.decision, found.prediction.label, found.chance_right
+                answer = found.bundle_id, found.decision, found.predicted, found.chance_right
                 images[key] = StoredImage(key, folder, file, found.kept_probability, *answer, label)
         return images
 
     def _read_labels(self) -> dict[str, Label]:
-        """A reviewer's label comes last, so it beats a caller's."""
+        """Labels by prediction id. A reviewer's is read last, so it overrides a caller's."""
         labels, before, self._labels = {}, self._labels, {}
         for name in (layout.VOLUNTEERED, layout.REVIEWED):
             # Most files repeat another's bytes, and can share its label.

@@ -23,7 +23,7 @@ is_prediction_id = re.compile(ID_PATTERN).fullmatch
 
 
 def timestamp(moment: datetime | None = None) -> str:
-    """In UTC, as an id begins, so that ids and timestamps compare as text. By default, now."""
+    """The moment (by default now) in UTC, written as an id begins, so that the two compare."""
     parts = moment.astimezone(UTC).timetuple() if moment else time.gmtime()
     return time.strftime("%Y%m%dT%H%M%S", parts)
 
@@ -54,7 +54,7 @@ class BundleNote(BaseModel):
 
     @classmethod
     def of(cls, manifest: Manifest) -> Self:
-        """The promise is `--max-error`, or else the most that the validation images allow."""
+        """A bundle's note. It promises `--max-error`, or else its measured error's upper bound."""
         rates = (point.expected.accepted_error for point in manifest.operating_points.values())
         promise = max((rate.high for rate in rates if rate), default=None)
         target = manifest.target

@@ -31,7 +31,10 @@ class _Upload:
 
 
 class Bodies:
-    """For the event loop only. A form or JSON counts twice, as its images are copied out of it."""
+    """Reads bodies into a budget of memory. Call it only from the event loop.
+
+    A form or JSON counts twice, as its images are copied out of it.
+    """
 
     def __init__(self, max_body_mb: float, memory: Budget) -> None:
         self._max_body_mb = max_body_mb
@@ -39,7 +42,7 @@ class Bodies:
         self._arriving: set[_Upload] = set()
 
     async def read(self, request: Request, held: ExitStack) -> bytes:
-        """The bytes count as they come, and until `held` closes."""
+        """Read the whole body. Its bytes count as they come, and until `held` closes."""
         if request.headers.get("content-encoding", "identity") != "identity":
             raise UsageError("Send the body without a Content-Encoding: images are compressed.")
         request.state.body_allowance = math.inf
@@ -60,7 +63,7 @@ class Bodies:
             ) from None
 
     async def watch(self) -> None:
-        """Other workers cannot give up our stalled uploads, so those leave half the memory free."""
+        """Drop stalled uploads once half the pooled memory is used: other workers cannot do it."""
         memory = self._memory
         while memory.share < memory.capacity:
             await asyncio.sleep(_STEP_SECONDS)
@@ -104,7 +107,7 @@ class Bodies:
             raise OverloadedError(f"Uploads in flight fill {limit}. Try again shortly.")
 
     def _give_up_stalled(self, uploads: set[_Upload], excess: float) -> bool:
-        """The largest first. Returns whether that has freed `excess` bytes."""
+        """Drop stalled uploads, the largest first. Returns whether that freed `excess` bytes."""
         since = time.monotonic() - _STEP_SECONDS
         stalled = [each for each in uploads if each.charged and each.stepped_at < since]
         stalled.sort(key=lambda each: each.charged)

@@ -13,7 +13,7 @@ _MAX_HEADERS, _MAX_PIPELINED = 200, 32
 
 
 class OpenConnections:
-    """Past `capacity`, a new connection takes the place of the one that has been silent longest."""
+    """A worker's connections. Past `capacity`, a new one replaces the one silent longest."""
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
@@ -137,7 +137,7 @@ class Connection(HttpToolsProtocol):
             self.flow.resume_reading()
 
     def _close_after(self, seconds: float) -> None:
-        """A running timer is left alone, so that a trickle of bytes does not put it off."""
+        """Start the timer unless it is running, so that a trickle of bytes cannot put it off."""
         self._timer = self._timer or self.loop.call_later(seconds, self.transport.close)
 
     def _stop_timer(self) -> None:

@@ -24,7 +24,7 @@ _ORDINARY_BODY_BYTES = 64 * 1024
 
 
 class RequestMiddleware:
-    """Only POSTs are logged and counted: probes are noise."""
+    """ASGI middleware around the routes. It logs and counts only POSTs, since probes are noise."""
 
     def __init__(self, app: ASGIApp, metrics: Metrics, timeout: float) -> None:
         self._app = app
@@ -82,9 +82,9 @@ class RequestMiddleware:
 
         if scope["method"] == "POST" and status is not None:
             route = getattr(scope.get("route"), "path", "(unknown)")
-            self._metrics.finished(route, status)
+            self._metrics.requests.labels(route, status).inc()
             if "code" in fields:
-                self._metrics.failed(str(fields["code"]))
+                self._metrics.errors.labels(fields["code"]).inc()
             milliseconds = round(1000 * (time.perf_counter() - started), 1)
             # A line would be a third of the cost of shedding a request, and would flood the log.
             level = logging.DEBUG if fields.get("code") == OverloadedError.code else logging.INFO

@@ -12,7 +12,7 @@ INLINE_BYTES = 256 * 1024
 
 
 def slices(data: bytes | memoryview) -> Iterator[bytes]:
-    """A call into C holds the GIL, so each gets little, and others get their turn in between."""
+    """Yield the data in small pieces, with pauses, since a call into C holds the GIL."""
     paused_at = time.perf_counter()
     for start in range(0, len(data), _SLICE_BYTES):
         yield bytes(data[start : start + _SLICE_BYTES])

@@ -30,7 +30,7 @@ class Health:
             raise EngineDownError(problem)
 
     async def watch(self) -> None:
-        """Tries a failing engine on the probes: traffic stops coming once readiness is red."""
+        """Update the gauges, and retry a failing engine on the probes, as it gets no traffic."""
         while True:
             await asyncio.sleep(_RECHECK_SECONDS)
             if self._batcher.failures_in_a_row:

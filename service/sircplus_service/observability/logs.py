@@ -2,6 +2,7 @@
 
 import logging
 
+from pythonjsonlogger.core import RESERVED_ATTRS
 from pythonjsonlogger.json import JsonFormatter
 
 
@@ -13,9 +14,9 @@ def configure_logging(level: str) -> None:
             "%(levelname)s %(name)s %(message)s",
             rename_fields={"levelname": "level", "name": "logger"},
             timestamp="time",
+            reserved_attrs=[*RESERVED_ATTRS, "color_message"],  # uvicorn's coloured copy
         )
     )
-    handler.addFilter(_without_colours)
     # Only our own loggers go below warning: Pillow's and the form parser's debug lines hold data.
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     for name in ("sircplus", "sircplus_service"):
@@ -23,8 +24,3 @@ def configure_logging(level: str) -> None:
     logging.getLogger("python_multipart").setLevel(logging.CRITICAL)
     logging.captureWarnings(True)
     logging.raiseExceptions = False  # a closed pipe or a full disk cannot be logged
-
-
-def _without_colours(record: logging.LogRecord) -> bool:
-    vars(record).pop("color_message", None)  # uvicorn's second, coloured copy of a message
-    return True

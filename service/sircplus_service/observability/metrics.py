@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter as Tally
-from collections.abc import Sequence
+from functools import partial
 from typing import Any, get_args
 
 import numpy as np
@@ -22,59 +22,65 @@ _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 
 _PERCENTILES = (0.01, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 _CONFIDENCES = (-50, -20, -10, -5, -3, -2, -1.5, -1, -0.5, 0, 0.5, 1, 2, 3, 5, 10, 20, 50)
 _BATCH_SIZES = (1, 2, 4, 8, 16, 32)
-_NEWEST = "livemostrecent"  # each worker reads the same folder
 
 prometheus_client.disable_created_metrics()
 
 
 class Metrics:
+    """The series of one worker. Their names and meanings are listed in docs/monitoring.md."""
+
     def __init__(self) -> None:
         self._registry = CollectorRegistry()
         prometheus_client.ProcessCollector(registry=self._registry)
+        ours: dict[str, Any] = {"namespace": "sircplus", "registry": self._registry}
+        counter, histogram = partial(Counter, **ours), partial(Histogram, **ours)
+        # How a gauge combines over workers. Each reads the same review folder.
+        highest = partial(Gauge, multiprocess_mode="livemax", **ours)
+        summed = partial(Gauge, multiprocess_mode="livesum", **ours)
+        newest = partial(Gauge, multiprocess_mode="livemostrecent", **ours)
 
-        decisions = self._counter("decisions", "Answers given.", "decision", "reason")
-        self._stages = self._counter("stage_answers", "Answers, by the cascade's stage.", "stage")
-        self._classes = self._counter("predictions", "Answers, by predicted class.", "label")
-        self._errors = self._counter("errors", "Failed requests and batch items.", "code")
-        self._requests = self._counter("requests", "Prediction requests.", "route", "status")
-        self._expected_rejections = self._counter(
+        decisions = counter("decisions", "Answers given.", ["decision", "reason"])
+        self._stages = counter("stage_answers", "Answers, by the cascade's stage.", ["stage"])
+        self._classes = counter("predictions", "Answers, by predicted class.", ["label"])
+        self.errors = counter("errors", "Failed requests and batch items.", ["code"])
+        self.requests = counter("requests", "Prediction requests.", ["route", "status"])
+        self._expected_rejections = counter(
             "expected_rejections",
             "Each answer adds the ends of its bundle's expected band, so bands add up like counts.",
-            "kind",
-            "bound",
+            ["kind", "bound"],
         )
-        self.reloads = self._counter("reloads", "Attempts to load a new bundle.", "result")
-        self.review = self._counter("review_images", "Images sampled for review.", "result")
-        self.feedback = self._counter("feedback", "Labels that callers sent.", "result")
-        self._expected_errors = self._counter(
+        self.reloads = counter("reloads", "Attempts to load a new bundle.", ["result"])
+        self.review = counter("review_images", "Images sampled for review.", ["result"])
+        self.feedback = counter("feedback", "Labels that callers sent.", ["result"])
+        self._expected_errors = counter(
             "expected_errors", "Each accepted answer adds 1 - chance_right."
         )
 
-        self._confidence = self._histogram("confidence", "Confidence of each answer.", _CONFIDENCES)
-        self._percentiles = self._histogram(
+        self._confidence = histogram(
+            "confidence", "Confidence of each answer.", buckets=_CONFIDENCES
+        )
+        self._percentiles = histogram(
             "score_percentile",
             "Each score's percentile among the validation images; uniform without drift.",
-            _PERCENTILES,
-            "score",
+            ["score"],
+            buckets=_PERCENTILES,
         )
-        self.batch_size = self._histogram("batch_size", "Images in each inference.", _BATCH_SIZES)
-        seconds = self._histogram("stage_seconds", "Time in each stage.", _SECONDS, "stage")
+        self.batch_size = histogram("batch_size", "Images in each inference.", buckets=_BATCH_SIZES)
+        seconds = histogram("stage_seconds", "Time in each stage.", ["stage"], buckets=_SECONDS)
 
-        self.queue = self._gauge(
-            "queue_images", "Images admitted and not yet answered.", mode="livesum"
+        self.queue = summed("queue_images", "Images admitted and not yet answered.")
+        self.queue_capacity = summed(
+            "queue_capacity", "The limit on those, for singles and for batches."
         )
-        self.queue_capacity = self._gauge(
-            "queue_capacity", "The limit on those, for singles and for batches.", mode="livesum"
+        self.reload_failed = highest("reload_failed", "1 while the last reload has failed.")
+        self.engine_down = highest("engine_down", "1 while the engine cannot run.")
+        self.decoders_stuck = summed(
+            "decoders_stuck", "Threads that have spent too long on one image."
         )
-        self.reload_failed = self._gauge("reload_failed", "1 while the last reload has failed.")
-        self.engine_down = self._gauge("engine_down", "1 while the engine cannot run.")
-        self.decoders_stuck = self._gauge(
-            "decoders_stuck", "Threads that have spent too long on one image.", mode="livesum"
-        )
-        self._gpu_missing = self._gauge("gpu_missing", "1 if there is a GPU that cannot be used.")
-        self._threshold = self._gauge("threshold", "The confidence from which images are accepted.")
+        self._gpu_missing = highest("gpu_missing", "1 if there is a GPU that cannot be used.")
+        self._threshold = highest("threshold", "The confidence from which images are accepted.")
         self._expected = {
-            (rate, bound): self._gauge(
+            (rate, bound): highest(
                 f"expected_{rate}{'' if bound == 'value' else '_' + bound}",
                 f"The {rate.replace('_', ' ')} on the validation images"
                 + ("." if bound == "value" else f": the {bound} end of its 95% interval."),
@@ -82,22 +88,21 @@ class Metrics:
             for rate in ("rejection_rate", "unfamiliar_rate")
             for bound in ("value", "low", "high")
         }
-        self._expected_classes = self._gauge(
-            "expected_class_share", "Each class's share of the validation predictions.", "label"
+        self._expected_classes = highest(
+            "expected_class_share", "Each class's share of the validation predictions.", ["label"]
         )
-        self._info = self._gauge(
-            "bundle_info", "1 for what is served now.", "bundle_id", "model", "device", "precision"
+        self._info = highest(
+            "bundle_info",
+            "1 for what is served now.",
+            ["bundle_id", "model", "device", "precision"],
         )
-        self.accepted_error = self._gauge(
-            "accepted_error", "What the labels say of the served bundle.", "figure", mode=_NEWEST
+        self.accepted_error = newest(
+            "accepted_error", "What the labels say of the served bundle.", ["figure"]
         )
-        self.labels_waiting = self._gauge(
-            "labels_waiting",
-            "Stored images not yet reviewed.",
-            "decision",
-            mode=_NEWEST,
+        self.labels_waiting = newest(
+            "labels_waiting", "Stored images not yet reviewed.", ["decision"]
         )
-        self._validation_images = self._gauge(
+        self._validation_images = highest(
             "validation_images", "How many images the expected shares come from."
         )
         self._served: list[Gauge] = []
@@ -121,6 +126,7 @@ class Metrics:
         return prometheus_client.generate_latest(registry)
 
     def serving(self, classifier: SelectiveClassifier) -> None:
+        """Set the gauges that describe a bundle, before its first answer."""
         manifest, backend, point = classifier.manifest, classifier.backend, classifier.point
         # Several workers cannot remove a series, so one that is out of date is set to zero.
         for series in self._served:
@@ -163,19 +169,13 @@ class Metrics:
         for name, percentile in answer.percentiles.items():
             self._by_score[name].observe(percentile)
 
-    def failed(self, code: str) -> None:
-        self._errors.labels(code).inc()
-
-    def finished(self, route: str, status: int) -> None:
-        self._requests.labels(route, status).inc()
-
     def time(self, step: str, seconds: float) -> None:
         self._by_step[step].observe(seconds)
 
     def _start_at_zero(self) -> None:
-        """Prometheus misses the first increase of a series that appears with it."""
+        """Create each series at 0, since Prometheus misses the increase with which one appears."""
         for code in error_codes():
-            self._errors.labels(code)
+            self.errors.labels(code)
         for result in ("success", "failure"):
             self.reloads.labels(result)
         for result in ("stored", "full", "behind", "failed"):
@@ -183,28 +183,9 @@ class Metrics:
         for result in ("with_image", "without_image", "only_counted"):
             self.feedback.labels(result)
 
-    def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
-        return Counter(f"sircplus_{name}", meaning, labels, registry=self._registry)
-
-    def _histogram(
-        self, name: str, meaning: str, buckets: Sequence[float], *labels: str
-    ) -> Histogram:
-        return Histogram(
-            f"sircplus_{name}", meaning, labels, registry=self._registry, buckets=buckets
-        )
-
-    def _gauge(self, name: str, meaning: str, *labels: str, mode: Any = "livemax") -> Gauge:
-        return Gauge(
-            f"sircplus_{name}",
-            meaning,
-            labels,
-            registry=self._registry,
-            multiprocess_mode=mode,
-        )
-
 
 def _class_shares(classifier: SelectiveClassifier) -> dict[str, float]:
-    """The classes predicted most on the validation images, and the rest as one."""
+    """The commonest classes' shares of the validation predictions, and the rest as one."""
     classes, predicted = classifier.manifest.classes, classifier.percentiles.decisions.predicted
     tally = Tally(dict.fromkeys(classes, 0))
     tally.update(np.array(classes, dtype=object)[predicted])

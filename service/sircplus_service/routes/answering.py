@@ -101,7 +101,7 @@ def _record(
     log["images"] = len(outcomes)
     for upload, outcome in zip(uploads, outcomes, strict=True):
         if isinstance(outcome, SircplusError):
-            service.metrics.failed(outcome.code)
+            service.metrics.errors.labels(outcome.code).inc()
             continue
         outcome.request_id = log["request_id"]
         outcome.prediction_id = new_prediction_id()

@@ -20,7 +20,7 @@ class Health(BaseModel):
 @router.get("/healthz", responses=documented(503), summary="Liveness", operation_id="liveness")
 @router.get("/readyz", responses=documented(503), summary="Readiness", operation_id="readiness")
 async def health(request: Request) -> Health:
-    """The service answers only once a bundle has passed its probes. Overload keeps this green."""
+    """200 once a bundle has passed its probes, and while the engine runs, also under overload."""
     service = service_of(request)
     service.health.check()
     return Health(bundle_id=service.bundle.classifier.manifest.id)

@@ -22,28 +22,20 @@ _HEADERS = {
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-cache",
 }
-_TYPES = {
-    "page.css": "text/css",
-    "review.css": "text/css",
-    "page.js": "text/javascript",
-    "answer.js": "text/javascript",
-    "calls.js": "text/javascript",
-    "review.js": "text/javascript",
-    "icon.svg": "image/svg+xml",
-}
-
+_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+_PAGE_FILES = {file.name: file for file in (files("sircplus_service") / "page").iterdir()}
 
 preview_router = APIRouter(include_in_schema=False)
 
 
 @preview_router.post("/preview")
 async def preview_upload(request: Request) -> Response:
-    """For formats that the browser cannot show."""
+    """A thumbnail of the image sent, for formats that the browser cannot show."""
     return picture_response(await preview(request, _PREVIEW_SIDE))
 
 
 def picture_response(content: bytes) -> Response:
-    """An image file, which nothing on the way may keep."""
+    """A response with an image file, which no cache may keep."""
     kind = format_of(content)
     media_type = f"image/{kind.lower()}" if kind else "application/octet-stream"
     return Response(
@@ -52,7 +44,7 @@ def picture_response(content: bytes) -> Response:
 
 
 def create_router(folder: Path | None, *, review: bool) -> APIRouter:
-    """Samples are listed once and asked for by number, so no path comes from a caller."""
+    """The pages' routes. Samples are asked for by number, so that no path comes from a caller."""
     router = APIRouter(include_in_schema=False)
     samples = list(islice(walk_images(folder), MAX_SAMPLES)) if folder else []
 
@@ -68,9 +60,9 @@ def create_router(folder: Path | None, *, review: bool) -> APIRouter:
 
     @router.get("/page/{name}")
     def asset(name: str) -> Response:
-        if name not in _TYPES:
+        if name not in _PAGE_FILES or not (media_type := _TYPES.get(Path(name).suffix)):
             raise NotFoundError("The page has no such file.")
-        return Response(_packaged(name), headers=_HEADERS, media_type=_TYPES[name])
+        return Response(_PAGE_FILES[name].read_bytes(), headers=_HEADERS, media_type=media_type)
 
     @router.get("/samples")
     def list_samples() -> list[dict[str, str]]:
@@ -95,17 +87,13 @@ def create_router(folder: Path | None, *, review: bool) -> APIRouter:
 
 
 def _page(request: Request, name: str) -> Response:
-    """Its URLs are relative, which alone would fail at a prefix typed without its last slash."""
-    text = _packaged(name)
+    """An HTML page. Under a prefix it gets a <base>, as the last slash may not have been typed."""
+    text = _PAGE_FILES[name].read_text("utf-8")
     if root := request.scope.get("root_path"):
         text = text.replace("<head>", f'<head><base href="{html.escape(root)}/">')
     return Response(text, headers=_HEADERS, media_type="text/html")
 
 
-def _packaged(name: str) -> str:
-    return (files("sircplus_service") / "page" / name).read_text("utf-8")
-
-
 def _readable(name: str) -> str:
-    """A file's name need not be valid UTF-8, but JSON must."""
+    """A file's name as valid UTF-8, which JSON requires."""
     return name.encode(errors="replace").decode()
