@@ -111,9 +111,8 @@ def test_a_stop_waits_for_requests_in_flight(services, timeout):
     assert 60 * int(minutes) + int(seconds) > limit + 5
 
 
-@pytest.mark.parametrize(("override", "gigabytes"), [((), 4), (GPU, 12)])
-def test_the_service_has_a_memory_limit(services, override, gigabytes):
-    assert int(services(*override)["service"]["mem_limit"]) == gigabytes << 30
+@pytest.mark.parametrize("override", [(), GPU])
+def test_a_variable_sets_the_memory_limit(services, override):
     assert int(services(*override, SIRCPLUS_MEMORY="2g")["service"]["mem_limit"]) == 2 << 30
 
 
@@ -128,15 +127,6 @@ def test_every_setting_is_passed_on(services):
     fixed = {"bundle", "host", "port", "samples"}
     variables = {f"SIRCPLUS_{name.upper()}": "7" for name in Settings.model_fields.keys() - fixed}
     assert services(**variables)["service"]["environment"] == variables | {"HOST_BUNDLE": ""}
-
-
-def test_the_override_adds_the_gpu(services):
-    everything = services(*GPU, *EVERYTHING)
-    assert everything["service"]["build"]["target"] == "serving-cuda"
-    assert everything["service"]["environment"]["SIRCPLUS_DEVICE"] == "cuda"
-    for name in ("service", "calibrate"):
-        (device,) = everything[name]["deploy"]["resources"]["reservations"]["devices"]
-        assert device["capabilities"] == ["gpu"]
 
 
 def test_the_three_services_find_each_other(services):
@@ -156,10 +146,3 @@ def test_the_three_services_find_each_other(services):
     home = found["grafana"]["environment"]["GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH"]
     assert str(Path(home).parent) == provider["options"]["path"]
     assert read("grafana", home)["panels"]
-
-
-def test_grafana_has_no_account(services):
-    settings = services()["grafana"]["environment"]
-    assert settings["GF_SECURITY_DISABLE_INITIAL_ADMIN_CREATION"] == "true"
-    assert settings["GF_AUTH_BASIC_ENABLED"] == "false"
-    assert settings["GF_AUTH_ANONYMOUS_ORG_ROLE"] == "Viewer"

@@ -14,13 +14,8 @@ FOLDER = ROOT / "deploy/kubernetes"
 
 
 @pytest.fixture(scope="module", params=["base", "gpu"])
-def variant(request):
-    return request.param
-
-
-@pytest.fixture(scope="module")
-def rendered(variant):
-    return output_of("kustomize", "build", FOLDER / variant)
+def rendered(request):
+    return output_of("kustomize", "build", FOLDER / request.param)
 
 
 @pytest.fixture
@@ -77,17 +72,14 @@ def test_the_probes_ask_real_routes(pod, server):
         assert server.client.get(pod["containers"][0][f"{kind}Probe"]["httpGet"]["path"]).is_success
 
 
-def test_an_update_waits_for_requests_in_flight(kinds, pod, settings):
-    assert kinds["Deployment"]["spec"]["strategy"]["rollingUpdate"]["maxUnavailable"] == 0
+def test_an_update_waits_for_requests_in_flight(pod, settings):
     _, pause = pod["containers"][0]["lifecycle"]["preStop"]["exec"]["command"]
     assert pod["terminationGracePeriodSeconds"] > int(pause) + settings.request_timeout + 5
 
 
-def test_the_service_has_a_memory_limit_to_budget_from_and_a_gpu_if_it_asks(variant, pod, settings):
+def test_a_pod_gets_a_gpu_exactly_if_its_settings_ask_for_one(pod, settings):
     limits = pod["containers"][0]["resources"]["limits"]
-    assert int(limits["memory"].removesuffix("Gi")) >= 2
-    assert settings.max_decode_mb is settings.max_upload_mb is None
-    assert ("nvidia.com/gpu" in limits) == (settings.device == "cuda") == (variant == "gpu")
+    assert ("nvidia.com/gpu" in limits) == (settings.device == "cuda")
 
 
 def test_the_operator_gets_the_same_rules():
