@@ -197,6 +197,7 @@ AS_JSON = {"Content-Type": "application/json"}
         ({"files": {"image": (None, PNG)}}, "has no file name"),
         ({"files": {"file": (None, TEXT)}}, "base64 with no JSON"),
         ({"files": {"file": PNG}, "headers": AS_JSON}, "its Content-Type"),
+        ({"content": b"------=_Part_0\r\nContent-Disposition: form-data"}, "its Content-Type"),
         ({"json": {"instances": [{"b64": TEXT}]}}, "KServe's v1"),
         ({"json": {"images": [TEXT]}}, "/v1/predict/batch"),
         ({"json": {"image": str(TEXT.encode())}}, ".decode()"),

@@ -13,7 +13,7 @@ _KNOWN_STARTS = {
     "not json=json.dumps(data).",
     rb"(?i)--[^\r\n]+\r?\ncontent-": "It is a multipart form, but its Content-Type does not say "
     "so. Leave that header to your client, which adds the form's boundary.",
-    rb"(?i)\"?https?://": "It is a URL, which the service does not fetch. Send the image itself.",
+    rb"(?i)\"?https?:": "It is a URL, which the service does not fetch. Send the image itself.",
     rb"b['\"]": "It is the text that Python prints for bytes. Send the bytes, not str() of them, "
     "and .decode() base64.",
     rb"\x89PNG": "It is a PNG without its line breaks, as curl -d sends it. Use --data-binary.",
@@ -37,9 +37,11 @@ def in_text(text: bytes | memoryview, curl: str = "") -> str:
 
 def in_file(content: bytes, curl: str) -> str:
     """The same for a body or a form's part. `curl` is the option that would have sent a file."""
+    if advice := in_text(content, f"With curl, write {curl}, with the @."):
+        return advice
     start = content[:_START_BYTES].strip()
     if (digits := _BASE64.match(start)) and format_of(base64.urlsafe_b64decode(digits[1])):
         return f"It is base64 with no JSON object around it. {_AS_JSON}"
     if _FORM_FIELD.match(start):
         return f"It is a URL-encoded form, which cannot hold a file. {_AS_JSON}"
-    return in_text(content, f"With curl, write {curl}, with the @.")
+    return ""

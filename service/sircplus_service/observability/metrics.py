@@ -3,7 +3,7 @@
 import os
 from collections import Counter as Tally
 from functools import partial
-from typing import Any, get_args
+from typing import get_args
 
 import numpy as np
 import prometheus_client
@@ -32,12 +32,13 @@ class Metrics:
     def __init__(self) -> None:
         self._registry = CollectorRegistry()
         prometheus_client.ProcessCollector(registry=self._registry)
-        ours: dict[str, Any] = {"namespace": "sircplus", "registry": self._registry}
-        counter, histogram = partial(Counter, **ours), partial(Histogram, **ours)
+        counter = partial(Counter, namespace="sircplus", registry=self._registry)
+        histogram = partial(Histogram, namespace="sircplus", registry=self._registry)
+        gauge = partial(Gauge, namespace="sircplus", registry=self._registry)
         # How a gauge combines over workers. Each reads the same review folder.
-        highest = partial(Gauge, multiprocess_mode="livemax", **ours)
-        summed = partial(Gauge, multiprocess_mode="livesum", **ours)
-        newest = partial(Gauge, multiprocess_mode="livemostrecent", **ours)
+        highest = partial(gauge, multiprocess_mode="livemax")
+        summed = partial(gauge, multiprocess_mode="livesum")
+        newest = partial(gauge, multiprocess_mode="livemostrecent")
 
         decisions = counter("decisions", "Answers given.", ["decision", "reason"])
         self._stages = counter("stage_answers", "Answers, by the cascade's stage.", ["stage"])
