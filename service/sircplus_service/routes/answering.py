@@ -1,4 +1,4 @@
-"""The life of a prediction request, whichever route it came by."""
+"""Answering a prediction request, whichever route it came by."""
 
 import asyncio
 import time
@@ -8,14 +8,15 @@ from contextlib import ExitStack, asynccontextmanager
 
 from starlette.requests import ClientDisconnect, Request
 
+from sircplus.bundle.manifest import Manifest
 from sircplus.classifier import Outcome
 from sircplus.errors import SircplusError
 from sircplus.images.decoding import format_of
 from sircplus.review.layout import new_prediction_id
-from sircplus_service.errors import DisconnectedError, RequestTimeoutError, UploadTimeoutError
+from sircplus_service.errors import RequestTimeoutError, UploadTimeoutError
 from sircplus_service.http.slices import INLINE_BYTES
 from sircplus_service.inference.order import Upload
-from sircplus_service.service import Service, service_of
+from sircplus_service.service import service_of
 
 Unpack = Callable[[bytes], Sequence[Upload]]
 
@@ -35,11 +36,12 @@ async def answer(
     service, started = service_of(request), time.perf_counter()
     async with _reading(request, unpack, fewest) as uploads:
         service.metrics.time("read", time.perf_counter() - started)
+        manifest = service.bundle.classifier.manifest  # a reload may come before the answer
         outcomes = await _while_connected(request, service.predictor.predict(uploads))
     for index, outcome in enumerate(outcomes):
         if isinstance(outcome, SircplusError) and not partial:
             raise type(outcome)(f"Image {index}: {outcome}" if len(outcomes) > 1 else str(outcome))
-    _record(service, request, uploads, outcomes)
+    _record(request, manifest, uploads, outcomes)
     service.metrics.time("total", time.perf_counter() - started)
     return outcomes
 
@@ -55,7 +57,7 @@ async def preview(request: Request, side: int) -> bytes:
 async def _reading(
     request: Request, unpack: Unpack, fewest: tuple[int, ...]
 ) -> AsyncIterator[Sequence[Upload]]:
-    """The request's time runs, and its body counts against the memory, until this is left."""
+    """Read and unpack the body. The timeout runs, and the body's memory counts, until exit."""
     service = service_of(request)
     service.predictor.check_room(*fewest)  # before the body is read, to shed load cheaply
     uploads, seconds = None, service.settings.request_timeout
@@ -64,8 +66,6 @@ async def _reading(
             async with asyncio.timeout(seconds):
                 uploads = await _unpacked(unpack, await service.bodies.read(request, held))
                 yield uploads
-    except ClientDisconnect as error:
-        raise DisconnectedError("The client left before its answer.") from error
     except TimeoutError as error:
         limit = f"The limit (request-timeout) is {seconds:g} seconds."
         if uploads is None:
@@ -95,13 +95,13 @@ async def _while_connected(request: Request, work: asyncio.Future[list[Outcome]]
 
 
 def _record(
-    service: Service, request: Request, uploads: Sequence[Upload], outcomes: list[Outcome]
+    request: Request, manifest: Manifest, uploads: Sequence[Upload], outcomes: list[Outcome]
 ) -> None:
-    log = request.state.log
+    service, log = service_of(request), request.state.log
     log["images"] = len(outcomes)
     for upload, outcome in zip(uploads, outcomes, strict=True):
         if isinstance(outcome, SircplusError):
-            service.metrics.failed(outcome.code)
+            service.metrics.errors.labels(outcome.code).inc()
             continue
         outcome.request_id = log["request_id"]
         outcome.prediction_id = new_prediction_id()
@@ -109,4 +109,4 @@ def _record(
         log["bundle_id"] = outcome.bundle_id
         log["rejected"] = log.get("rejected", 0) + (not outcome.accepted)
         if service.review and isinstance(upload, bytes):
-            service.review.sampler.offer(upload, outcome)
+            service.review.sampler.offer(upload, outcome, manifest)
