@@ -18,6 +18,7 @@ from sircplus.arrays import Array, Tensors
 from sircplus.backends.base import Outputs
 from sircplus.backends.choice import open_backend
 from sircplus.errors import BundleError
+from sircplus.members import Classifier
 from sircplus.scores import Parameters
 from sircplus.statistics import Statistics
 from sircplus_calibration.evaluation.comparison import Comparison
@@ -25,7 +26,6 @@ from sircplus_calibration.evaluation.figures import score_figures
 from sircplus_calibration.evaluation.metrics import ID, Costs, Sweep
 from sircplus_calibration.evaluation.results import SERVED
 from sircplus_calibration.fitting.confidence.score_names import PAPER_SECONDARIES
-from sircplus.members import Classifier
 from sircplus_calibration.fitting.members.statistics import StatisticsFit
 from sircplus_calibration.fitting.members.sums import BANK_SIZE, TrainingSums
 
@@ -76,7 +76,7 @@ def main() -> int:
     sizes, backend, parameters = parser.parse_args(), open_backend("cpu"), Parameters()
     population = Population(sizes.features, sizes.classes)
     statistics = population.statistics(sizes.bank)
-    validation = Classifier(statistics, parameters, backend).table(
+    validation = Classifier(statistics, parameters, backend).scores(
         population.draw(VALIDATION_ROWS)[0], PAPER_SECONDARIES
     )
     outputs, labels = population.draw(sizes.rows)

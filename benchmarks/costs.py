@@ -83,7 +83,7 @@ def load_task(space: Workspace, name: str) -> Task:
     if not kept.exists():
         kept.write_text("\n".join(a.model_dump_json() for a in classifier.predict_many(test.paths)))
     answers = list(map(Prediction.model_validate_json, kept.read_text().splitlines()))
-    recipe = stage.variant.recipe
+    recipe = stage.recipe
     columns = {score: np.array([a.scores[score] for a in answers]) for score in recipe.score_names}
     columns |= {
         "confidence": np.array([answer.confidence for answer in answers]),

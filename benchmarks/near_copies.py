@@ -22,14 +22,18 @@ from sircplus.images.decoding import decode
 from sircplus.images.preprocessing import Preprocessing
 from sircplus_calibration.execution.extraction import Features, pixel_digest
 from sircplus_calibration.execution.sketches import sketch
-from sircplus_calibration.fitting.samples.near_copies import find_groups
-from sircplus_calibration.fitting.thresholds.guarantee import guaranteed_threshold
-from sircplus_calibration.fitting.samples.independence import find_independent
 from sircplus_calibration.fitting.confidence.recipes import fit_combination
-from sircplus_calibration.fitting.reference import fit_reference, score_unseen
 from sircplus_calibration.fitting.confidence.score_names import PAPER_RECIPE
-from sircplus_calibration.fitting.split import split_validation
+from sircplus_calibration.fitting.context import Context
+from sircplus_calibration.fitting.members.classifier import cross_fit
+from sircplus_calibration.fitting.members.sums import TrainingSums
+from sircplus_calibration.fitting.samples.independence import find_independent
+from sircplus_calibration.fitting.samples.near_copies import find_groups
+from sircplus_calibration.fitting.samples.screening import choose_hold_out
+from sircplus_calibration.fitting.table import PROBE, VALIDATION, Table, block
+from sircplus_calibration.fitting.thresholds.guarantee import guaranteed_threshold
 from sircplus_calibration.fitting.thresholds.shares import UnreachableTargetError, share_threshold
+from sircplus_calibration.options import CalibrateOptions
 
 MAX_ERROR = 0.1
 
@@ -60,27 +64,26 @@ def promises(images, labels, draws):
 
     new = shoot(np.arange(66_000, 70_000), np.random.default_rng(0))
     right = new.predicted == labels[66_000:]
-    recalls, errors = [], []
+    recalls, errors, options = [], [], CalibrateOptions(net, val=[], out=None, recipe="paper")
     for seed in range(draws):
         random = np.random.default_rng(seed)
         sizes = random.geometric(1 / random.uniform(2, 6), random.integers(100, 300))
         scenes = np.repeat(20_000 + random.choice(46_000, len(sizes), replace=False), sizes)
         rows = shoot(scenes, random)
-        split = split_validation(rows, labels[scenes], find_independent(rows, labels[scenes]))
-        options = SimpleNamespace(bank_size=12_500, score_overrides={})
-        study = SimpleNamespace(split=split, options=options, synthetic=None)
-        outputs = SimpleNamespace(
-            validation=split.align(rows), probes=new, known=None, training=SimpleNamespace(count=0)
-        )
-        reference = fit_reference(study, head, outputs, backend)
-        tables = score_unseen(study, reference, outputs, list(PAPER_RECIPE.names), backend)
-        unreserved = tables["validation"].rows(~split.reserved)
-        recipe = fit_combination(PAPER_RECIPE, unreserved, reference.parameters)
-        known, unseen = (recipe.apply(tables[n])["confidence"] for n in ("validation", "probes"))
-        correct = tables["validation"]["predicted"] == split.labels
+        independence = find_independent(rows, labels[scenes])
+        kept, held_out = independence.kept, choose_hold_out(rows, independence, np.arange(0))
+        columns = {"digests": rows.digests[kept], "labels": labels[scenes][kept]}
+        blocks = block(VALIDATION, kept, held_out=held_out, **columns), block(PROBE, new.positions)
+        table = Table.of(blocks, np.arange(0), 0)
+        context = Context(options, None, None, table, SimpleNamespace(backend=backend))
+        outputs, no_training = Features.join([rows.rows(kept), new]), TrainingSums(10, 64)
+        _, parameters, scores = cross_fit(context, head, outputs, no_training)
+        recipe = fit_combination(PAPER_RECIPE, scores.rows(table.fitting), parameters)
+        known, unseen = np.split(recipe.apply(scores)["confidence"], [len(kept)])
+        correct = table.correct(scores["predicted"])[table.validation]
         recalls.append(np.mean(unseen[right] >= share_threshold(known[correct], 0.95)))
         with suppress(UnreachableTargetError):
-            threshold = guaranteed_threshold(known, ~correct, split.reserved, MAX_ERROR)
+            threshold = guaranteed_threshold(known, ~correct, held_out, MAX_ERROR)
             errors.append(np.mean(~right[unseen >= threshold]))
     exceeded = sum(error > MAX_ERROR for error in errors)
     print_table(

@@ -1,4 +1,3 @@
-import importlib
 import shutil
 from dataclasses import replace
 
@@ -15,15 +14,16 @@ from sircplus.bundle.reading import Bundle, read_manifest
 from sircplus.bundle.stored_scores import CalibrationRows, StoredScores
 from sircplus.errors import UsageError
 from sircplus_calibration import evaluate, recalibrate, retarget
+from sircplus_calibration.fitting.members.graph import Graph
+from sircplus_calibration.fitting.members.kernel_head import Embedded, FittedHead
 from sircplus_calibration.fitting.speed.automatic import (
+    debiased_ranks,
     held_out_ranks,
-    unflattered,
     unlearned_classes,
 )
 from sircplus_calibration.fitting.speed.candidates import is_imagenet
 from sircplus_calibration.fitting.thresholds.exit import HELD_OUT_RANK, choose_exit
 from sircplus_calibration.fitting.thresholds.operating_point import warn_if_cascade_is_slower
-from sircplus_calibration.fitting.opinion_head import Embedded, OpinionHead
 from sircplus_calibration.run_log import RunLog
 from tests.support.models import export
 
@@ -39,19 +39,14 @@ def encoder(tmp_path_factory):
 @pytest.fixture
 def automatic(calibrate_digits, encoder, monkeypatch):
     """Calibrates as if the digit model took that many milliseconds."""
-    job = importlib.import_module("sircplus_calibration.jobs.calibrate")
-    variants = importlib.import_module("sircplus_calibration.fitting.faster_variant")
+    timed = Graph.timed
 
     def run(milliseconds=1000, **changes):
-        def slowed(make):
-            def graph(*arguments):
-                made = make(*arguments)
-                return replace(made, milliseconds=milliseconds) if made.role == "main" else made
+        def slowed(graph, backend):
+            is_main = graph.network.head  # the encoders have none
+            return replace(graph, milliseconds=milliseconds) if is_main else timed(graph, backend)
 
-            return graph
-
-        monkeypatch.setattr(job, "exact_graph", slowed(job.exact_graph))
-        monkeypatch.setattr(variants, "converted", slowed(variants.converted))
+        monkeypatch.setattr(Graph, "timed", slowed)
         return calibrate_digits(fast_model="auto", fast_checkpoint=encoder, **changes)
 
     return run
@@ -108,7 +103,7 @@ def test_a_second_opinion_sees_early_answers_too(automatic, small_onnx, encoder,
     assert answers_for(bundle, tmp_path / "unseen")[1].mean() < 0.2
 
 
-def test_with_a_class_missing_every_early_stranger_counts_as_a_loss(automatic, digits, tmp_path):
+def test_with_a_class_missing_every_early_ood_image_counts_as_a_loss(automatic, digits, tmp_path):
     train = shutil.copytree(digits / "train", tmp_path / "train")
     shutil.rmtree(train / "8")
     bundle = Bundle.open(automatic(train=train))
@@ -123,7 +118,7 @@ def test_a_head_has_not_learned_a_class_that_is_absent_rare_or_hidden_in_another
     labels = np.repeat([0, 1, 3, 4], [200, 200, 9, 30])
     centres = 10 * np.eye(8)[np.where(labels == 4, 0, labels)]
     rows = centres + np.random.default_rng(0).normal(size=centres.shape)
-    head = OpinionHead.fit(Embedded(np.arange(len(rows)), rows), labels, 5)
+    head = FittedHead(Embedded(np.arange(len(rows)), rows, labels), 5)
     assert unlearned_classes(head).tolist() == [2, 3, 4]
 
 
@@ -147,9 +142,9 @@ def test_a_cascade_that_has_become_the_slower_is_pointed_out(automatic, caplog):
 def test_a_dear_mistake_holds_the_exit_back():
     labels = (np.arange(1000) == 800).astype(int)
     rows = CalibrationRows(np.arange(1000), labels, np.zeros(1000, bool), np.arange(0))
-    strangers = {"confidence": np.full(9, -1.0), "predicted": np.zeros(9, int)}
+    ood = {"confidence": np.full(9, -1.0), "predicted": np.zeros(9, int)}
     fast, main = (
-        StoredScores({"confidence": np.arange(1000.0), "predicted": said}, strangers, {})
+        StoredScores({"confidence": np.arange(1000.0), "predicted": said}, ood, {})
         for said in (0 * labels, labels)
     )
     target, prices = (
@@ -176,18 +171,18 @@ def test_held_out_classes_rank_low_only_where_the_encoder_tells_them_apart():
     ranks = []
     for separation in (0, 10):
         rows = separation * np.eye(8)[labels] + random.normal(size=(400, 8))
-        images = Embedded(np.arange(400), rows)
-        head = OpinionHead.fit(images[:200], labels[:200], 4)
-        ranks.append(held_out_ranks(head, images[200:], labels[200:], np.ones(200, bool)).mean())
+        images = Embedded(np.arange(400), rows, labels)
+        head = FittedHead(images.rows(slice(200)), 4)
+        ranks.append(held_out_ranks(head, images.rows(slice(200, None)), np.ones(200, bool)).mean())
     assert ranks == pytest.approx([0.5, 0], abs=0.06)
 
 
 def test_a_main_model_is_believed_only_where_it_refuses_every_held_out_image():
     encoder = np.linspace(0.8, 0.1, 8)
-    assert unflattered(np.full(8, 0.01), encoder) == pytest.approx(np.full(8, 0.01))
+    assert debiased_ranks(np.full(8, 0.01), encoder) == pytest.approx(np.full(8, 0.01))
     one_passes = np.array([0, 0, 0, 0, 0, 0, 0, 0.6])
-    assert unflattered(one_passes, encoder) == pytest.approx([0.35, 0.3, 0.25, 0, 0, 0, 0, 0.6])
-    assert unflattered(encoder, encoder / 2) == pytest.approx(encoder)
+    assert debiased_ranks(one_passes, encoder) == pytest.approx([0.35, 0.3, 0.25, 0, 0, 0, 0, 0.6])
+    assert debiased_ranks(encoder, encoder / 2) == pytest.approx(encoder)
 
 
 @pytest.mark.parametrize("kind", ["synthetic", "real", "held out"])

@@ -12,7 +12,7 @@ from sircplus.errors import UsageError
 from sircplus.scores import SCORES
 from sircplus_calibration import retarget
 from sircplus_calibration.execution.extraction import pixel_digest
-from sircplus_calibration.fitting.confidence.score_names import LEARNED_BY, RETIRED
+from sircplus_calibration.fitting.confidence.score_names import KNOWN_SCORES
 
 
 def judge(bundle, folder):
@@ -54,7 +54,7 @@ def test_the_bank_is_bounded(calibrate_digits):
 
 
 def test_every_score_can_be_served(calibrate_digits, digits):
-    for name in [*sorted(SCORES.keys() - {*LEARNED_BY, *RETIRED}), "gen+vim+nci"]:
+    for name in [*(n for n in SCORES if SCORES[n].offered and n not in KNOWN_SCORES), "gen+vim+nci"]:
         bundle = calibrate_digits(score=name)
         accepted, right, answers = judge(bundle, digits / "test")
         assert list(answers[0].scores) == name.split("+")
@@ -130,8 +130,8 @@ def test_the_guarantee_holds_on_new_images(calibrate_digits, small_onnx, digits)
 
 
 @pytest.mark.parametrize("train", ["train", None])
-def test_reserved_rows_shape_nothing(calibrate_digits, digits, tmp_path, train):
-    """Mislabelling every other reserved image must change neither statistics nor recipe."""
+def test_hold_out_rows_shape_nothing(calibrate_digits, digits, tmp_path, train):
+    """Mislabelling every other hold-out image must change neither statistics nor recipe."""
     options = {"train": train and digits / train, "classes": list("0123456789")}
     before = Bundle.open(calibrate_digits(**options))
     rows = before.tensors("rows.safetensors")

@@ -85,7 +85,7 @@ def test_the_guarantee_holds_with_thresholds_by_class():
     assert (errors > 0.1).sum() <= 7
 
 
-def test_reserved_images_do_not_shape_the_classes_thresholds():
+def test_hold_out_images_do_not_shape_the_classes_thresholds():
     stages, rows = UNLIKE.calibration(np.random.default_rng(0), 3000)
     target = Target(kind="max_error", value=0.1, by_class=True)
     predicted = stages[0].scores.validation["predicted"]

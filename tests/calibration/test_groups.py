@@ -12,10 +12,10 @@ from sircplus.errors import UsageError
 from sircplus_calibration import recalibrate
 from sircplus_calibration.execution.extraction import Features, pixel_digest
 from sircplus_calibration.execution.sketches import sketch
-from sircplus_calibration.fitting.samples.near_copies import find_groups
+from sircplus_calibration.fitting.members.training import Seen
 from sircplus_calibration.fitting.samples.independence import find_independent
-from sircplus_calibration.fitting.split import split_validation
-from sircplus_calibration.fitting.members.training import Training
+from sircplus_calibration.fitting.samples.near_copies import find_groups
+from sircplus_calibration.fitting.samples.screening import choose_hold_out
 from sircplus_calibration.run_log import RunLog
 from tests.calibration.test_calibration import recall
 from tests.support import shots
@@ -67,13 +67,14 @@ def test_few_and_blank_images(count):
     assert 1 <= len(find_independent(rows, np.zeros(count, int)).kept) <= count
 
 
-def test_a_group_that_chose_the_preprocessing_is_not_reserved(digits):
+def test_a_group_that_chose_the_preprocessing_is_not_held_out(digits):
     random, paths = np.random.default_rng(0), scenes(digits, 150)
     rows = rows_of([shots.noisy(Image.open(path), random) for path in paths for _ in range(3)])
     labels = np.repeat([int(path.parent.name) for path in paths], 3)
-    split = split_validation(rows, labels, find_independent(rows, labels), np.arange(0, 150, 3))
-    assert split.reserved.sum() == len(split.reserved) // 2
-    assert split.positions[split.reserved].min() >= 150
+    independence = find_independent(rows, labels)
+    held_out = choose_hold_out(rows, independence, np.arange(0, 150, 3))
+    assert held_out.sum() == len(held_out) // 2
+    assert independence.kept[held_out].min() >= 150
 
 
 def test_recall_holds_on_new_scenes(calibrate_digits, digits, tmp_path):
@@ -180,7 +181,7 @@ def inspected(digits, views, defects, seed):
 @pytest.mark.parametrize(("views", "defects"), [(4, 0.4), (4, 0.06), (40, 0.2)])
 def test_parts_under_a_fixed_camera_all_count(digits, views, defects, trained):
     (rows, labels), (seen, classes) = (inspected(digits, views, defects, s) for s in (0, 1))
-    training = Training(None, seen.digests, seen.sketches, [], classes) if trained else None
+    training = Seen(seen.digests, seen.sketches, classes) if trained else None
     assert len(find_independent(rows, labels, training).kept) >= 198
 
 
@@ -197,6 +198,6 @@ def test_a_class_that_all_looks_like_training_is_not_dropped_in_silence(digits):
     random, (good, *defective) = np.random.default_rng(0), map(Image.open, scenes(digits, 121))
     seen, goods = ([shots.noisy(good, random) for _ in range(80)] for _ in range(2))
     rows, labels = rows_of(goods + defective), np.repeat([0, 1], [80, 120])
-    training = Training(None, np.arange(80), rows_of(seen).sketches, [], np.zeros(80, int))
+    training = Seen(np.arange(80), rows_of(seen).sketches, np.zeros(80, int))
     with pytest.raises(UsageError, match=r"80 are also in --train.*--independent-images"):
         find_independent(rows, labels, training).report([], RunLog())

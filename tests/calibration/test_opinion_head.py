@@ -7,64 +7,70 @@ import pytest
 from sklearn.kernel_ridge import KernelRidge
 
 from sircplus.arrays import unit_rows
-from sircplus.bundle.manifest import SecondOpinion
-from sircplus.scores.recipe import NEARNESS, VOTE
-from sircplus.scores.recipe import ScoreTable
-from sircplus_calibration.fitting.opinion import Encoded, Opinion
-from sircplus_calibration.fitting.opinion_head import OUTLIER, Embedded, OpinionHead
-from sircplus_calibration.fitting.opinion_plan import bank_images, evenly_by_class
+from sircplus.bundle.stored_scores import UNLABELLED as OUTLIER
+from sircplus.scores.recipe import NEARNESS, VOTE, ScoreTable
 from sircplus_calibration.fitting.confidence.weighing import (
     Trial,
-    held_out_classes,
     informed,
+    neutral_lift,
     opinion_secondaries,
     unknown_stake,
 )
+from sircplus_calibration.fitting.members.kernel_head import (
+    Embedded,
+    FittedHead,
+    bank_images,
+    evenly_by_class,
+)
+from sircplus_calibration.fitting.second_opinion import held_out_classes
 from sircplus_calibration.inputs import Images
 
 
 def draw(counts, seed):
     random, labels = np.random.default_rng(seed), np.repeat(np.arange(len(counts)), counts)
     rows = unit_rows(np.eye(24)[labels] + 0.3 + random.normal(0, 0.25, (len(labels), 24)))
-    return Embedded(random.integers(1 << 62, size=len(labels)), np.float32(rows)), labels
+    return Embedded(random.integers(1 << 62, size=len(labels)), np.float32(rows), labels)
 
 
 def test_scores_match_scikit_learn_and_a_bank_row_is_left_out():
-    (bank, labels), (queries, answers) = draw([12, 12, 12, 6], 0), draw([4, 4, 4], 1)
+    bank, queries = draw([12, 12, 12, 6], 0), draw([4, 4, 4], 1)
+    labels, answers = bank.labels, queries.labels
     labels[labels == 3] = OUTLIER
-    head = OpinionHead.fit(bank, labels, 3)
-    known = bank.rows[labels != OUTLIER]
+    head = FittedHead(bank, 3)
+    known = bank.features[labels != OUTLIER]
     width = np.mean(1 - known @ known.T)
     targets = np.where(labels[:, None] == OUTLIER, -0.25, labels[:, None] == range(3))
 
     def expected(used, row, answer):
         model = KernelRidge(alpha=0.1, kernel="rbf", gamma=0.5 / width)
-        votes = model.fit(bank.rows[used], targets[used]).predict([row])[0]
-        return votes[answer], (bank.rows[used & (labels == answer)] @ row).max(), votes.argmax()
+        votes = model.fit(bank.features[used], targets[used]).predict([row])[0]
+        return votes[answer], (bank.features[used & (labels == answer)] @ row).max(), votes.argmax()
 
     def assert_same(images, predicted, wanted):
         votes, nearness, best = zip(*wanted, strict=True)
-        scores = head.scores(images, predicted)
+        scores = head.opinion(images, predicted)
         np.testing.assert_allclose([scores[VOTE], scores[NEARNESS]], [votes, nearness], atol=1e-4)
-        assert tuple(head.own_answers(images)) == best
+        assert tuple(head.votes(images).argmax(axis=1)) == best
 
     places = np.arange(len(labels))
-    pairs = zip(queries.rows, answers, strict=True)
+    pairs = zip(queries.features, answers, strict=True)
     assert_same(queries, answers, [expected(places >= 0, *pair) for pair in pairs])
-    assert_same(bank, places % 3, [expected(places != at, bank.rows[at], at % 3) for at in places])
+    assert_same(
+        bank, places % 3, [expected(places != at, bank.features[at], at % 3) for at in places]
+    )
 
 
 def right_rows(head, counts, seed):
-    images, labels = draw(counts, seed)
-    confidence = np.random.default_rng(seed).normal(size=len(labels))
-    return ScoreTable(head.scores(images, labels) | {"confidence": confidence})
+    images = draw(counts, seed)
+    confidence = np.random.default_rng(seed).normal(size=len(images))
+    return ScoreTable(head.opinion(images, images.labels) | {"confidence": confidence})
 
 
 @pytest.mark.parametrize("rows", [3, 5, 20])
 def test_a_rare_class_keeps_its_recall(rows):
     usual, recalls = [2, 200, 200, 200], []
     for seed in range(0, 15, 3):
-        head = OpinionHead.fit(*draw([rows, *usual[1:]], seed), 4)
+        head = FittedHead(draw([rows, *usual[1:]], seed), 4)
         right, rare = right_rows(head, usual, seed + 1), right_rows(head, [300, 0, 0, 0], seed + 2)
         added = opinion_secondaries(right, 4)
         recalls.append(np.mean(informed(rare, added) >= np.quantile(informed(right, added), 0.05)))
@@ -73,10 +79,10 @@ def test_a_rare_class_keeps_its_recall(rows):
 
 @pytest.mark.parametrize("rows", [0, 1])
 def test_a_class_that_the_bank_lacks_is_decided_as_without_a_second_opinion(rows):
-    head = OpinionHead.fit(*draw([rows, 100, 100], 0), 3)
+    head = FittedHead(draw([rows, 100, 100], 0), 3)
     usual = right_rows(head, [0, 200, 200], 1)
-    record, added = SecondOpinion.model_construct(weight=4), opinion_secondaries(usual, 4)
-    head = Opinion.fit(record, Encoded("fp32", b"", 0, head, {}), usual, None).encoded.head
+    added = opinion_secondaries(usual, 4)
+    head.tensors["lift"][~head.covered] = neutral_lift(usual, 4)
     lacking = right_rows(head, [500, 0, 0], 2)
     before = lacking["confidence"] >= np.quantile(usual["confidence"], 0.05)
     after = informed(lacking, added) >= np.quantile(informed(usual, added), 0.05)
@@ -114,10 +120,10 @@ def test_a_gain_on_unknown_images_counts_by_their_share():
 
 @pytest.mark.parametrize("classes", [2, 7])
 def test_held_out_classes_look_unknown(classes):
-    head = OpinionHead.fit(*draw([60] * classes, 0), classes)
-    (images, labels), right = draw([40] * classes, 1), right_rows(head, [40] * classes, 1)
-    stand_ins = held_out_classes(head, images, labels, np.eye(classes)[labels], right)
-    assert len(stand_ins[VOTE]) == len(labels)
+    head = FittedHead(draw([60] * classes, 0), classes)
+    images, right = draw([40] * classes, 1), right_rows(head, [40] * classes, 1)
+    stand_ins = held_out_classes(head, images, np.eye(classes)[images.labels], right)
+    assert len(stand_ins[VOTE]) == len(images)
     assert np.median(stand_ins[NEARNESS]) < np.quantile(right[NEARNESS], 0.1)
 
 

@@ -15,8 +15,8 @@ from sircplus.decision import Rule
 from sircplus.images.preprocessing import Preprocessing
 from sircplus_calibration.execution import extraction
 from sircplus_calibration.execution.extraction import Features
-from sircplus_calibration.fitting import faster_variant, sound_int8
-from sircplus_calibration.fitting.agreement import Leaders, is_harm
+from sircplus_calibration.fitting.members.training import TopClasses
+from sircplus_calibration.fitting.speed import int8, precision
 from sircplus_calibration.graph.equalizing import equalize
 from sircplus_calibration.graph.int8 import Quantizer
 from sircplus_calibration.graph.network import build_network
@@ -24,14 +24,16 @@ from sircplus_calibration.sources.torch_source import TorchSource
 from tests.support.models import export
 
 
-def leaders(digests, probabilities):
+def top_classes(digests, probabilities):
     logits = np.log(probabilities)
-    return Leaders.of(Features(np.arange(len(digests)), np.array(digests), logits, logits, logits))
+    return TopClasses.of(
+        Features(np.arange(len(digests)), np.array(digests), logits, logits, logits)
+    )
 
 
 def test_a_changed_answer_costs_the_probability_that_it_gives_up():
-    exact = leaders([7, 8, 9], [[0.5, 0.45, 0.05], [0.1, 0.2, 0.7], [0.8, 0.1, 0.1]])
-    other = leaders([9, 8, 7, 1], [[0.4, 0.3, 0.3], [0.9, 0.05, 0.05], *[[0.2, 0.7, 0.1]] * 2])
+    exact = top_classes([7, 8, 9], [[0.5, 0.45, 0.05], [0.1, 0.2, 0.7], [0.8, 0.1, 0.1]])
+    other = top_classes([9, 8, 7, 1], [[0.4, 0.3, 0.3], [0.9, 0.05, 0.05], *[[0.2, 0.7, 0.1]] * 2])
     assert exact.regret(other) == pytest.approx([0.05, 0.6, 0])
 
 
@@ -39,7 +41,7 @@ def test_a_changed_answer_costs_the_probability_that_it_gives_up():
 def test_luck_drops_no_sound_variant_and_saves_no_harmful_one(lost, gained, drops):
     chances = [lost, gained, 1 - lost - gained]
     splits = np.random.default_rng(0).choice([1, -1, 0], (1000, 700), p=chances)
-    assert np.mean(list(map(is_harm, splits))) == pytest.approx(drops, abs=0.01)
+    assert np.mean(list(map(precision.is_harm, splits))) == pytest.approx(drops, abs=0.01)
 
 
 def test_a_worse_order_of_confidence_is_harm_and_a_lower_threshold_is_not():
@@ -48,7 +50,7 @@ def test_a_worse_order_of_confidence_is_harm_and_a_lower_threshold_is_not():
     def decisions(confidence, threshold):
         return Rule(threshold).decide([{"confidence": confidence, "predicted": 0 * truth}])
 
-    exact, more = decisions(confidence, 20), faster_variant.more_accepted_mistakes
+    exact, more = decisions(confidence, 20), precision.more_accepted_mistakes
     assert not more(exact, decisions(confidence, 5), truth).any()
     assert more(exact, decisions(confidence[::-1], 20), truth).sum() == 20
 
@@ -66,8 +68,8 @@ def test_a_large_channel_is_shrunk_or_else_its_layer_stays_in_fp32(
 
     assert ("too sensitive" in " ".join(read_manifest(bundle).provenance.notes)) == sensitive
     paths, answers = sorted((digits / "test").glob("*/*")), []
-    for precision in ("fp32", "int8"):
-        classifier = SelectiveClassifier.load(bundle, device="cpu", precision=precision)
+    for name in ("fp32", "int8"):
+        classifier = SelectiveClassifier.load(bundle, device="cpu", precision=name)
         answers.append([answer.prediction.label for answer in classifier.predict_many(paths)])
     assert np.equal(*answers).mean() > 0.98
 
@@ -111,12 +113,10 @@ def test_a_harmful_precision_is_dropped_with_a_note(
 ):
     # Ranges learned from nearly blank images clip every real one.
     monkeypatch.setattr(
-        sound_int8, "Quantizer", lambda n, images, folder: Quantizer(n, images // 32 + 248, folder)
+        int8, "Quantizer", lambda n, images, folder: Quantizer(n, images // 32 + 248, folder)
     )
-    monkeypatch.setattr(sound_int8, "_STRETCHES_IN_FP32", ())
-    monkeypatch.setattr(
-        faster_variant, "Fidelity", lambda answers: sound_int8.Fidelity(answers, max_drift)
-    )
+    monkeypatch.setattr(int8, "_STRETCHES_IN_FP32", ())
+    monkeypatch.setattr(precision, "Fidelity", lambda answers: int8.Fidelity(answers, max_drift))
     manifest = read_manifest(calibrate_digits(precision="int8", cache=None))
     assert list(manifest.operating_points) == ["fp32"]
     assert reason in " ".join(manifest.provenance.notes)

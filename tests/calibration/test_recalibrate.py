@@ -167,7 +167,7 @@ def test_format_1_needs_its_validation_images_once(digits, turned, tmp_path):
 def test_format_1_yields_the_statistics_that_its_outliers_were_fitted_with():
     released = Bundle.open(RELEASED)
     statistics = released.statistics(released.manifest.stages[-1].variants["fp32"])
-    found = with_more_outliers(statistics, statistics["known"], np.empty((0, 24)))
+    found = with_more_outliers(statistics, True, np.empty((0, 24)))["known"]
     for name, stored in statistics["known"].items():
         np.testing.assert_allclose(found[name], stored, atol=1e-3 * np.abs(stored).max())
 

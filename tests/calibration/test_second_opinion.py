@@ -19,9 +19,9 @@ from sircplus.errors import UsageError
 from sircplus.images.decoding import decode, decode_views
 from sircplus.images.preprocessing import Preprocessing
 from sircplus_calibration import evaluate, retarget
-from sircplus_calibration.fitting.members.encoder import load_encoder
 from sircplus_calibration.execution.extraction import pixel_digest
-from sircplus_calibration.fitting.opinion_plan import AUTOMATIC
+from sircplus_calibration.fitting.members.encoder import load_encoder
+from sircplus_calibration.fitting.second_opinion import AUTOMATIC
 from sircplus_calibration.graph.network import normalized
 from sircplus_calibration.graph.probes import probe_pixels
 from tests.calibration.test_calibration import derived, judge, warnings_of
@@ -132,7 +132,7 @@ def test_it_sees_what_the_model_cannot_also_in_a_cascade(checked, small_onnx, di
     assert not judge(bundle, unseen)[0].any()
 
 
-def test_without_training_images_reserved_rows_still_shape_nothing(checked, digits, tmp_path):
+def test_without_training_images_hold_out_rows_still_shape_nothing(checked, digits, tmp_path):
     options = {"train": None, "classes": list("0123456789")}
     path = checked(**options)
     accepted, right, _ = judge(path, digits / "test")
@@ -177,7 +177,7 @@ def test_offline_it_says_how_to_give_a_local_encoder(monkeypatch, tmp_path):
         load_encoder("auto", AUTOMATIC)
 
 
-def test_a_timm_folder_becomes_a_network_with_any_head(tmp_path):
+def test_a_timm_folder_becomes_an_encoder(tmp_path):
     shape = {"depth": 1, "embed_dim": 12, "num_heads": 2}
     model = timm.create_model("vit_tiny_patch16_224", num_classes=0, img_size=32, **shape).eval()
     safetensors.torch.save_file(model.state_dict(), tmp_path / "model.safetensors")
@@ -187,16 +187,14 @@ def test_a_timm_folder_becomes_a_network_with_any_head(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(config | {"pretrained_cfg": published}))
 
     encoder = load_encoder(str(tmp_path), AUTOMATIC)
-    head = {"weight": np.random.default_rng(0).normal(size=(3, 24)), "bias": np.arange(3.0)}
     pixels = probe_pixels(encoder.preprocessing)
-    logits, features = CpuBackend().engine(encoder.network(head).graph).run(pixels)
+    features = CpuBackend().engine(encoder.network().graph).run(pixels).features
     with torch.inference_mode():
         tokens = model.forward_features(torch.tensor(normalized(pixels, encoder.preprocessing)))
     parts = [
         part / part.norm(dim=1, keepdim=True) for part in (tokens[:, 0], tokens[:, 1:].mean(1))
     ]
     np.testing.assert_allclose(features, np.hstack(parts), atol=1e-4)
-    np.testing.assert_allclose(logits, features @ head["weight"].T + head["bias"], atol=1e-4)
     assert encoder.preprocessing.std == (0.25,) * 3
 
 

@@ -5,11 +5,11 @@ import pytest
 
 from sircplus.errors import UsageError
 from sircplus_calibration.fitting.thresholds.guarantee import guaranteed_threshold
-from sircplus_calibration.fitting.thresholds.targets import choose_target
 from sircplus_calibration.fitting.thresholds.shares import (
     UnreachableTargetError,
     share_threshold,
 )
+from sircplus_calibration.fitting.thresholds.targets import choose_target
 from sircplus_calibration.option_groups import TargetOptions
 
 DRAWS = 1000

@@ -19,7 +19,7 @@ from sircplus_calibration.data.checks import Claim, check_claim
 from sircplus_calibration.data.datasets import read_dataset
 from sircplus_calibration.execution.extraction import Features
 from sircplus_calibration.fitting.samples.independence import find_independent
-from sircplus_calibration.fitting.split import split_validation
+from sircplus_calibration.fitting.samples.screening import choose_hold_out
 from sircplus_calibration.option_groups import InputOptions
 from sircplus_calibration.run_log import RunLog
 from sircplus_calibration.sources.input_options import resolve_setup
@@ -307,14 +307,15 @@ def test_labels_tell_the_size_where_there_are_no_batch_norms(digit_net, digits):
     assert settle(source, given, val.paths, labels, RunLog()).setup.preprocessing.size == (32, 32)
 
 
-def test_images_that_chose_the_preprocessing_are_not_reserved():
+def test_images_that_chose_the_preprocessing_are_not_held_out():
     random = np.random.default_rng(0)
     digests, spent = random.permutation(200), random.permutation(200)[:90]
     sketches, labels = random.normal(size=(200, 16)), np.zeros(200, int)
     features = Features(np.arange(200), digests, sketches, np.zeros((200, 2)), np.zeros((200, 2)))
-    split = split_validation(features, labels, find_independent(features, labels), spent)
-    assert split.reserved.sum() == 100
-    assert not np.isin(split.positions[split.reserved], spent).any()
+    independence = find_independent(features, labels)
+    held_out = choose_hold_out(features, independence, spent)
+    assert held_out.sum() == 100
+    assert not np.isin(independence.kept[held_out], spent).any()
 
 
 def test_the_recorded_accuracy_is_a_cross_check():

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit
 
-from sircplus.bundle.manifest import Variant
 from sircplus.bundle.chance_fit import fit_chances
+from sircplus.bundle.manifest import Variant
 from sircplus.explanations import explain
 from sircplus.prediction import ClassProbability
 from sircplus.scores.recipe import Recipe, Secondary

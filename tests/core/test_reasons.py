@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-from sircplus.bundle.manifest import Variant
 from sircplus.decision import Rule
 from sircplus.reasons import disputed, fit_usual, reasons
 from sircplus.scores.recipe import Recipe, ScoreTable, Secondary
@@ -30,11 +29,8 @@ def known_images(seed):
 def reasons_for(images):
     validation = known_images(0)
     threshold = np.quantile(validation["confidence"], 0.1)
-    variant, usual = (
-        Variant.model_construct(recipe=RECIPE),
-        fit_usual(RECIPE, validation, threshold),
-    )
-    return reasons(Rule(threshold).decide([images]), variant, usual, images)
+    usual = fit_usual(RECIPE, validation, threshold)
+    return reasons(Rule(threshold).decide([images]), RECIPE, usual, images)
 
 
 def test_most_rejections_of_known_images_are_uncertain():

@@ -14,7 +14,7 @@ from sklearn.metrics.pairwise import cosine_similarity
 from sircplus.scores import SCORES
 from sircplus.scores.recipe import Recipe, Secondary
 from sircplus_calibration.fitting.confidence.recipes import fit_combination
-from sircplus_calibration.fitting.confidence.score_names import PAPER_RECIPE, RETIRED, parse_score
+from sircplus_calibration.fitting.confidence.score_names import PAPER_RECIPE, parse_score
 from sircplus_calibration.fitting.members.statistics import neighbours_for
 from tests.support.scoring import Fitted, logit_batch
 
@@ -201,7 +201,7 @@ def degenerate_model(case):
 def test_degenerate_models_give_finite_scores(case):
     fitted, features = degenerate_model(case)
     query = fitted.batch(np.vstack([np.zeros(12), np.ones(12), 1e4 * np.eye(12), features[:3]]))
-    for name in SCORES.keys() - RETIRED:
+    for name in (name for name, score in SCORES.items() if score.offered):
         assert np.isfinite(query[name]).all(), name
     recipe = fit_combination(PAPER_RECIPE, fitted.batch(features), query.parameters)
     assert np.isfinite(recipe.apply(query)["confidence"]).all()

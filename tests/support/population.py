@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import expit
 
-from sircplus.bundle.manifest import Target, Variant
+from sircplus.bundle.manifest import Target
 from sircplus.bundle.stored_scores import CalibrationRows, ScoredVariant, StoredScores
 from sircplus.decision import Rule
 from sircplus.scores.recipe import Recipe
@@ -15,7 +15,7 @@ from sircplus_calibration.fitting.thresholds.operating_point import fit_operatin
 from sircplus_calibration.fitting.thresholds.rules import RuleFit
 from sircplus_calibration.fitting.thresholds.shares import UnreachableTargetError
 
-VARIANT = Variant(graph="g", statistics={}, scores="s", recipe=Recipe(primary="energy"))
+RECIPE = Recipe(primary="energy")
 
 
 @dataclass(frozen=True)
@@ -75,9 +75,9 @@ class Population:
         return np.dot(self.truth(Rule.of(point)), [prices.review, prices.wrong])
 
 
-def as_calibration(columns, labels, unknown=None, variant=VARIANT):
-    """Every other row is reserved."""
+def as_calibration(columns, labels, unknown=None, recipe=RECIPE):
+    """Every other row is held out."""
     numbers = np.arange(len(labels))
     scores = StoredScores(columns, {}, {}, {} if unknown is None else {"confidence": unknown})
     rows = CalibrationRows(numbers, labels, numbers % 2 == 1, numbers[:0])
-    return [ScoredVariant("fp32", variant, scores)], rows
+    return [ScoredVariant("fp32", recipe, scores)], rows

@@ -44,9 +44,9 @@ def recalibrate(options: RecalibrateOptions) -> Bundle:
         with extracting(old.preprocessing, workers, log, options) as extraction:
             table = updated_table(source, offered, extraction, exact_only=independent)
             lineups = refit_lineups(source, table, extraction)
+            contents = Contents.of_lineups(lineups, len(log.unreadable))
     _warn_if_unused(old, table, log)
 
-    contents = Contents.of_lineups(lineups, len(log.unreadable))
     settings = {**dict(old), **options.naming, "target": target, "independent_images": independent}
     provenance = {**dict(old.provenance), "made_from": old.id, "warnings": _inherited(old)}
     bundle = fit_bundle(contents, settings, provenance, log)
