@@ -20,8 +20,8 @@ from sircplus.backends.choice import open_backend
 from sircplus.errors import BundleError
 from sircplus.scores import Parameters
 from sircplus.statistics import Statistics
+from sircplus_calibration.evaluation.bootstrap import score_figures
 from sircplus_calibration.evaluation.comparison import Comparison
-from sircplus_calibration.evaluation.figures import score_figures
 from sircplus_calibration.evaluation.metrics import ID, Costs, Sweep
 from sircplus_calibration.evaluation.results import SERVED
 from sircplus_calibration.fitting.score_names import PAPER_SECONDARIES

@@ -26,7 +26,7 @@ from sircplus.bundle.reading import Bundle
 from sircplus_calibration.fitting.alternatives import fit_alternatives
 from sircplus_calibration.fitting.study import Study
 from sircplus_calibration.fitting.variant import FittedVariant
-from sircplus_calibration.report.calibration_report import calibration_report
+from sircplus_calibration.report.bundle_pages import calibration_report
 from sircplus_calibration.run_log import RunLog
 
 

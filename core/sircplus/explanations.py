@@ -18,7 +18,11 @@ def explain(
     less_familiar_than: float,
     disputed: bool,
 ) -> str:
-    """`less_familiar_than` is a share of the known images; `disputed` is by the second opinion."""
+    """Say why an image was rejected.
+
+    `less_familiar_than` is the share of known images that look more familiar than this one.
+    `disputed` means that the second opinion does not back the model's class.
+    """
     best = top_k[0]
     if reason == "always_review":
         return f"Every answer of “{best.label}” goes to a person."

@@ -12,7 +12,7 @@ _CHANCE_TOLERANCE = 0.05
 
 
 def advise(evaluation: Evaluation, manifest: Manifest) -> Iterator[str]:
-    """Only where an interval supports it."""
+    """Yield advice, but only where a 95% interval supports it."""
     yield from _on_cost(evaluation, manifest)
     yield from _on_scores(evaluation)
     passing = evaluation.at_threshold.ood_accepted

@@ -15,7 +15,10 @@ from sircplus_calibration.fitting.scoring import Scorer
 
 
 class Comparison:
-    """`validation` holds the paper's secondary scores as calibration found them, with `fitted`."""
+    """Computes the scores that `evaluate` compares with the served one.
+
+    `validation` holds the paper's secondary scores, computed with the `fitted` parameters.
+    """
 
     def __init__(
         self,
@@ -37,7 +40,7 @@ class Comparison:
         self._names: list[str] = []
 
     def confidences(self, outputs: Outputs) -> Tensors:
-        """For each score, values in its order. Call it with BLAS limited to one thread."""
+        """Return values that rank the images as each score does. Limit BLAS to one thread."""
         self._names = self._names or [name for name in SCORES if self._available(name, outputs)]
         table = self._scorer.table(outputs, self._names)
         singles = {name: unsaturated(table, name) for name in self._names}
@@ -59,5 +62,5 @@ class Comparison:
 
 
 def unsaturated(table: ScoreTable, name: str) -> Array:
-    """A score that rounds to its upper bound is ranked by its log gap, which makes no ties."""
+    """Return a score's ranking values: its log gap if it can round to its bound and tie."""
     return np.negative(table.log_gap(name)) if SCORES[name].returns_log_gap else table[name]

@@ -54,7 +54,7 @@ class Curve(Accepted):
         return ratio(self.right, self.right[..., -1:])
 
     def auroc(self, negatives: Array) -> Array:
-        """`negatives` is `wrong` or `ood`."""
+        """Return the AUROC against `negatives`, which is `wrong` or `ood`."""
         return ratio(_trapezoids(self.recall, negatives), negatives[..., -1])
 
     def fpr_at_95(self, negatives: Array) -> Array:
@@ -73,7 +73,7 @@ class Curve(Accepted):
         return _trapezoids(self.loss(costs), self.coverage(costs))
 
     def _risks(self, costs: Costs) -> Array:
-        """0 until something is accepted, since a bootstrap draw may lack the surest images."""
+        """Return the risks, with 0 where a bootstrap draw has accepted nothing yet."""
         risks: Array = self.loss(costs) / np.maximum(self.coverage(costs), 1e-300)
         return risks
 
@@ -97,12 +97,12 @@ class Sweep:
         self._correct, self._sets = correct[self._order], sets[self._order]
 
     def curve(self, counts: Array | None = None) -> Curve:
-        """`counts` says how often each image is in each bootstrap draw."""
+        """Return the curve, or one for each bootstrap draw if `counts` weights the images."""
         weights = 1 if counts is None else np.take(counts, self._order, axis=-1)
         return Curve(*(self._accumulated(weights * share) for share in self._shares))
 
     def curve_against(self, ood_set: int) -> Curve:
-        """With that one set for all OOD images."""
+        """Return the curve with one OOD set as the only OOD images."""
         member = self._sets == ood_set
         return Curve(*map(self._accumulated, (*self._shares[:2], member / member.sum())))
 
@@ -115,7 +115,7 @@ class Sweep:
 
 
 def image_shares(correct: Array, sets: Array) -> tuple[Array, Array, Array]:
-    """What each image adds to the fields of `Accepted`. OOD sets of any size weigh the same."""
+    """Return what each image adds to the fields of `Accepted`. All OOD sets weigh the same."""
     sizes = np.bincount(sets)
     share, inside = 1 / sizes[sets], sets == ID
     ood_sets = max(1, int(np.count_nonzero(sizes[1:])))
@@ -123,7 +123,7 @@ def image_shares(correct: Array, sets: Array) -> tuple[Array, Array, Array]:
 
 
 def ratio(part: Array, whole: Array) -> Array:
-    """NaN for 0/0, without a warning."""
+    """Divide, giving NaN for 0/0 without a warning."""
     with np.errstate(invalid="ignore"):
         return np.asarray(part / whole)
 

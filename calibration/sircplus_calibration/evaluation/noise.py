@@ -7,7 +7,7 @@ SIDE = 256
 
 
 def noise_image(index: int) -> Image.Image:
-    """Always the same picture for the same index."""
+    """Generate one image of the set. The index is its seed."""
     random = np.random.default_rng(index)
     width = random.integers(2, SIDE, endpoint=True)
     values = random.normal(0.5, random.normal() ** 2, (width, width, 3))

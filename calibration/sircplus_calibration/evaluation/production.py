@@ -1,4 +1,4 @@
-"""What an audit finds. `--json` writes these models."""
+"""Estimates the error in production from a review folder. The models are `audit`'s JSON."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -19,10 +19,10 @@ _PERIODS = {11: "{}-{}-{} {}:00", 8: "{}-{}-{}", 6: "{}-{}"}
 
 
 class Figures(BaseModel):
-    """Of some part of the traffic. `labelled` counts the accepted images behind the error.
+    """The estimates for one part of the traffic, from `labelled` accepted images.
 
-    No label stands for the share `unseen` of the accepted answers. `accepted_error` allows for
-    any error among those, and `accepted_error_seen` leaves them out.
+    `unseen` is the share of accepted answers that no label represents. `accepted_error` allows
+    for any error among those, and `accepted_error_seen` leaves them out.
     """
 
     accepted_answers: int
@@ -35,7 +35,7 @@ class Figures(BaseModel):
 
     @classmethod
     def of(cls, images: Sequence[StoredImage], missed: Sequence[Missed], **more: Any) -> Self:
-        """`more` are a subclass's own fields."""
+        """Estimate the figures. `more` are a subclass's own fields."""
         sample = _accepted_sample(images, missed)
         return cls(
             accepted_answers=round(sample.answers),
@@ -50,7 +50,7 @@ class Figures(BaseModel):
 
 
 class Promise(BaseModel):
-    """`error_floor` is the bound that the alert uses, which holds however often it is checked."""
+    """Whether a bundle keeps its promised error. `error_floor` is the alert's lower bound."""
 
     error: float
     verdict: Verdict
@@ -63,7 +63,7 @@ class BundleFigures(Figures):
 
 
 class Audit(Figures):
-    """Classes are the predicted ones, worst first. Periods are in UTC."""
+    """What `audit` finds. Classes are the predicted ones, worst first. Periods are in UTC."""
 
     stored: int
     waiting: int
@@ -77,7 +77,7 @@ class Audit(Figures):
 
 
 def by_bundle(review: Review, max_error: float | None) -> dict[str, BundleFigures]:
-    """In the order in which they were served. `max_error` replaces their own promises."""
+    """Estimate by bundle, in serving order. `max_error` replaces the bundles' own promises."""
     found = {}
     groups = _grouped(review.images, lambda image: image.bundle_id)
     for key in dict.fromkeys([*groups, *(gap.bundle_id for gap in review.missed)]):
@@ -90,7 +90,7 @@ def by_bundle(review: Review, max_error: float | None) -> dict[str, BundleFigure
 
 
 def by_class(review: Review) -> dict[str, Figures]:
-    """Of the stored images alone: the tally of missed answers has no classes."""
+    """Estimate by predicted class, from stored images alone: missed answers have no class."""
     groups = _grouped(review.images, lambda image: image.predicted)
     found = {name: Figures.of(images, []) for name, images in groups.items()}
 
@@ -102,7 +102,7 @@ def by_class(review: Review) -> dict[str, Figures]:
 
 
 def by_period(review: Review) -> dict[str, Figures]:
-    """By the hour, the day or the month: the shortest of which there are few enough."""
+    """Estimate by hour, day or month, whichever is the shortest that gives few enough rows."""
     times = {image.prediction_id[:11] for image in review.images} | {m.until for m in review.missed}
     length = next((n for n in _PERIODS if len({time[:n] for time in times}) <= _MOST_PERIODS), 6)
     groups = _grouped(review.images, lambda image: image.prediction_id[:length])

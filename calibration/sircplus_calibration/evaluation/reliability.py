@@ -1,4 +1,4 @@
-"""Whether `chance_right` means what it says."""
+"""Measures how well `chance_right` is calibrated."""
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from sircplus_calibration.fitting.operating_point import rate
 
 
 def reliability(chance: Array, right: Array) -> list[Quarter]:
-    """For each quarter of the images, from the lowest chance to the highest."""
+    """Compare stated chance with accuracy in each quarter of the images, lowest chance first."""
     return [
         Quarter(images=len(rows), stated=float(chance[rows].mean()), right=rate(right[rows]))
         for rows in np.array_split(np.argsort(chance, kind="stable"), 4)
@@ -25,7 +25,7 @@ def reliability(chance: Array, right: Array) -> list[Quarter]:
 
 
 def served_reliability(classifier: SelectiveClassifier, outcomes: Outcomes) -> list[Quarter]:
-    """Of the chances that the service would give the ID images. Empty if it gives none."""
+    """Measure the chances that the service gives the ID images. Empty if it gives none."""
     if not classifier.chances:
         return []
     count = len(outcomes.stages)
@@ -40,7 +40,7 @@ def served_reliability(classifier: SelectiveClassifier, outcomes: Outcomes) -> l
 
 
 def held_out_reliability(bundle: Bundle, point: OperatingPoint) -> list[Quarter]:
-    """On the validation images, each by a curve fitted without it and for known images alone."""
+    """Measure the chances on the validation images by cross-validation, assuming no OOD."""
     rows, stages = bundle.rows(), bundle.scored_variants(point)
     if not rows.labelled:
         return []

@@ -1,4 +1,6 @@
-"""What `evaluate` finds, and the schema of its JSON. Figures are shares; null means undefined."""
+"""The JSON schemas of `evaluate` and `compare`. Figures are shares; null means undefined."""
+
+from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
@@ -7,6 +9,7 @@ from sircplus.bundle.manifest import Prices, Rate, Target
 from sircplus.scores import Parameters
 
 SERVED = "served"
+FlipKind = Literal["now_wrong", "right_lost", "wrong_avoided", "now_right"]
 
 
 class _Record(BaseModel):
@@ -21,7 +24,7 @@ class Separation(_Record):
 
 
 class ScoreFigures(_Record):
-    """Intervals are from the bootstrap. `ood_auroc` and `ood_fpr_at_95` are means over the sets."""
+    """One score's metrics, with bootstrap intervals. The OOD ones are means over the sets."""
 
     wrong_auroc: Rate | None
     wrong_fpr_at_95: Rate | None
@@ -36,8 +39,7 @@ class ScoreFigures(_Record):
 
 
 class AtThreshold(_Record):
-    """What the service would do. Intervals are exact, but the risk's is from the bootstrap, widened
-    to what any one of the others allows.
+    """What the service would do. Shares have exact intervals; the risk's is from the bootstrap.
 
     `accepted_error` is among ID images. `accepted_error_with_unknown`, `risk` and `cost` count OOD
     images too, as a share 1 − α of traffic.
@@ -103,7 +105,7 @@ class Gate(_Record):
 
 
 class Evaluation(_Record):
-    """`scores` starts with the served confidence, and `classes` with those rejected most."""
+    """What `evaluate` finds. The served score and the classes rejected most come first."""
 
     bundle_id: str
     created: str
@@ -126,4 +128,66 @@ class Evaluation(_Record):
     skipped_scores: dict[str, str]
     classes: list[ClassFigures]
     mistakes: list[Mistake]
+    warnings: list[str]
+
+
+class Change(_Record):
+    """One figure of both bundles. There is a `verdict` if the interval of new − old excludes 0."""
+
+    old: float
+    new: float
+    difference: Rate
+    verdict: Literal["better", "worse"] | None
+
+
+class Side(_Record):
+    """One of the two bundles."""
+
+    bundle_id: str
+    name: str
+    note: str
+    precision: Precision
+    target: Target
+    id_set: SetFacts
+    ood_sets: list[SetFacts]
+
+
+class Answer(_Record):
+    accepted: bool
+    predicted: str
+    confidence: float
+    threshold: float
+
+
+class Flip(_Record):
+    """An image that moved between a right answer, a rejection and a wrong answer."""
+
+    kind: FlipKind
+    set: str
+    path: str | None
+    label: str | None
+    old: Answer
+    new: Answer
+
+
+class ReleaseGate(_Record):
+    """The result of --max-loss. `failed` gives the possible loss of each figure that exceeds the
+    margin, or null if one of the bundles leaves the figure undefined."""
+
+    margin: float
+    failed: dict[str, float | None]
+    passed: bool
+
+
+class BundleComparison(_Record):
+    """What `compare` finds. A figure that is undefined for either bundle is null."""
+
+    created: str
+    old: Side
+    new: Side
+    unknown_share: float
+    figures: dict[str, Change | None]
+    ood_accepted: dict[str, Change | None]
+    flips: list[Flip]
+    gate: ReleaseGate | None
     warnings: list[str]

@@ -1,18 +1,16 @@
-"""From the measured images to the results, with the warnings that they call for."""
+"""Turns the measured images into an evaluation's results and warnings."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 import numpy as np
 
-from sircplus.arrays import Array
 from sircplus.bundle.manifest import Prices, Target
 from sircplus.bundle.stored_scores import CalibrationRows
 from sircplus.classifier import SelectiveClassifier
 from sircplus.scores import Parameters
 from sircplus_calibration.evaluation.advice import advise
-from sircplus_calibration.evaluation.bootstrap import draw_count
-from sircplus_calibration.evaluation.figures import score_figures
+from sircplus_calibration.evaluation.bootstrap import draw_count, score_figures
 from sircplus_calibration.evaluation.image_sets import ImageSet, as_text
 from sircplus_calibration.evaluation.measuring import Measured
 from sircplus_calibration.evaluation.metrics import Costs
@@ -34,10 +32,10 @@ def summarize(
     limit: float | None,
     log: RunLog,
 ) -> Evaluation:
-    """Every figure of an evaluation. `limit` is that of --fail-above."""
+    """Compute every figure of an evaluation. `limit` is that of --fail-above."""
     manifest, outcomes = classifier.manifest, measured.outcomes
     ood_names = [images.name for images in sets[1:]]
-    facts = set_facts(sets, measured, classifier.rows, log)
+    id_set, *ood_sets = set_facts(sets, measured, classifier.rows, log)
     at_threshold = outcomes.at_threshold(ood_names, costs, prices)
     _check_target(manifest.target, at_threshold, log)
     risk = at_threshold.risk.value if at_threshold.risk else None
@@ -59,8 +57,8 @@ def summarize(
         prices=prices,
         parameters=parameters,
         bootstrap_draws=draw_count(len(outcomes.sets)),
-        id_set=facts[0],
-        ood_sets=facts[1:],
+        id_set=id_set,
+        ood_sets=ood_sets,
         at_threshold=at_threshold,
         reliability=served_reliability(classifier, outcomes),
         gate=gate,
@@ -76,7 +74,7 @@ def summarize(
 
 
 def mistake_rows(outcomes: Outcomes) -> list[int]:
-    """The most confident wrong answers to ID images, then the most confident to OOD images."""
+    """Find the most confident wrong answers to ID images, and then to OOD images."""
     order = np.argsort(-outcomes.decisions.confidence, kind="stable")
     kinds = (outcomes.inside & ~outcomes.correct, ~outcomes.inside)
     return [row for kind in kinds for row in order[kind[order]][:_MISTAKES_OF_EACH_KIND].tolist()]
@@ -99,33 +97,24 @@ def _mistake(
 
 def set_facts(
     sets: Sequence[ImageSet], measured: Measured, rows: CalibrationRows, log: RunLog
-) -> list[SetFacts]:
-    """With a warning for images that are unreadable, or that the bundle has seen."""
-    return [
-        _facts(images, measured, measured.outcomes.sets == number, rows, log)
-        for number, images in enumerate(sets)
-    ]
-
-
-def _facts(
-    images: ImageSet, measured: Measured, own: Array, rows: CalibrationRows, log: RunLog
-) -> SetFacts:
-    digests = measured.digests[own]
-    used = np.isin(digests, np.concatenate([rows.validation, rows.others]))
-    if paths := images.paths:
-        name_images("Used in calibration", [paths[at] for at in measured.positions[own][used]])
-    seen = int(used.sum())
-    unreadable = len(images.labels) - len(digests)
-    if seen:
-        log.warn(
-            f"{seen:,} of the {len(digests):,} images in {images.name!r} were used in calibration, "
-            "so these figures are likely too good. Evaluate on other images."
+) -> Iterator[SetFacts]:
+    """Count each set's images, and warn of those that are unreadable or that calibration used."""
+    used = np.isin(measured.digests, np.concatenate([rows.validation, rows.others]))
+    for number, images in enumerate(sets):
+        own = measured.outcomes.sets == number
+        read, seen = int(own.sum()), measured.positions[own & used]
+        if paths := images.paths:
+            name_images("Used in calibration", [paths[position] for position in seen])
+        if len(seen):
+            log.warn(
+                f"{len(seen):,} of the {read:,} images in {images.name!r} were used in "
+                "calibration, so these figures are likely too good. Evaluate on other images."
+            )
+        if unreadable := len(images.labels) - read:
+            log.warn(f"{unreadable:,} unreadable image(s) in {images.name!r} are in no figure.")
+        yield SetFacts(
+            name=images.name, images=read, unreadable=unreadable, used_in_calibration=len(seen)
         )
-    if unreadable:
-        log.warn(f"{unreadable:,} unreadable image(s) in {images.name!r} are in no figure.")
-    return SetFacts(
-        name=images.name, images=len(digests), unreadable=unreadable, used_in_calibration=seen
-    )
 
 
 def _check_target(target: Target, found: AtThreshold, log: RunLog) -> None:

@@ -9,6 +9,7 @@ from sircplus_calibration.evaluation.outputs import check_outputs, write_output
 from sircplus_calibration.evaluation.production import Audit
 from sircplus_calibration.jobs.arguments import takes
 from sircplus_calibration.options import AuditOptions
+from sircplus_calibration.report.page import render
 
 
 @takes(AuditOptions)
@@ -41,11 +42,7 @@ def audit(options: AuditOptions) -> Audit:
     if options.json:
         write_output(options.json, found.model_dump_json(indent=1) + "\n")
     if options.html:
-        from sircplus_calibration.evaluation.production_text import findings, promise_text
-        from sircplus_calibration.report.page import fill  # slow import
-
-        page = fill("audit.html", audit=found, findings=findings(found), promise_text=promise_text)
-        write_output(options.html, page)
+        write_output(options.html, render("audit.html", audit=found))
     return found
 
 

@@ -9,14 +9,13 @@ from sircplus.arrays import Array
 from sircplus.bundle.manifest import Manifest, Prices
 from sircplus.bundle.reading import Bundle
 from sircplus.classifier import SelectiveClassifier
-from sircplus.decision import Decisions
 from sircplus.scores.recipe import ScoreTable
 from sircplus_calibration.evaluation import differences
-from sircplus_calibration.evaluation.differences import Answer, BundleComparison, Flip, Kind, Side
 from sircplus_calibration.evaluation.image_sets import ImageSet, as_text, read_id_set, read_ood_sets
 from sircplus_calibration.evaluation.measuring import Measurer
 from sircplus_calibration.evaluation.outcomes import Outcomes
 from sircplus_calibration.evaluation.outputs import check_outputs, write_output
+from sircplus_calibration.evaluation.results import Answer, BundleComparison, Flip, FlipKind, Side
 from sircplus_calibration.evaluation.summary import set_facts
 from sircplus_calibration.execution.extraction import extracting
 from sircplus_calibration.execution.tasks import Workers
@@ -24,6 +23,7 @@ from sircplus_calibration.execution.workers import open_workers
 from sircplus_calibration.jobs.arguments import takes
 from sircplus_calibration.option_groups import DEFAULT_ALPHA
 from sircplus_calibration.options import CompareOptions
+from sircplus_calibration.report.page import render
 from sircplus_calibration.run_log import RunLog
 
 _PICTURES_OF_EACH_KIND = 24
@@ -44,19 +44,19 @@ class _Judged:
         return keys
 
     def shared_with(self, other: "_Judged") -> "_Judged":
-        """An image may be unreadable for one bundle's preprocessing alone."""
+        """Keep the images that both bundles read. One's preprocessing alone may refuse some."""
         rows, own = np.isin(self.keys, other.keys), self.outcomes
         stages = [ScoreTable(stage).rows(rows) for stage in own.stages]
         outcomes = Outcomes(own.point, stages, own.sets[rows], own.labels[rows])
         return replace(self, outcomes=outcomes, positions=self.positions[rows])
 
     def answer(self, row: int) -> Answer:
-        decisions = Decisions(*(column[[row]] for column in self.outcomes.decisions))
+        decisions = self.outcomes.decisions
         return Answer(
-            accepted=decisions.accepted.item(),
-            predicted=self.manifest.classes[decisions.predicted.item()],
-            confidence=decisions.confidence.item(),
-            threshold=decisions.threshold.item(),
+            accepted=decisions.accepted[row].item(),
+            predicted=self.manifest.classes[decisions.predicted[row]],
+            confidence=decisions.confidence[row].item(),
+            threshold=decisions.threshold[row].item(),
         )
 
 
@@ -67,7 +67,7 @@ def compare(options: CompareOptions) -> BundleComparison:
     The options are those of `sircplus compare`; `id` is required. A failed gate raises nothing:
     read `gate.passed`.
 
-        compare("bundle", "new-bundle", id="data/test", ood="data/strangers", max_loss=0.03)
+        compare("bundle", "new-bundle", id="data/test", ood="data/ood", max_loss=0.03)
     """
     bundles = [Bundle.open(options.old), Bundle.open(options.new)]
     log = RunLog(progress=options.progress)
@@ -103,8 +103,6 @@ def compare(options: CompareOptions) -> BundleComparison:
     if options.json:
         write_output(options.json, found.model_dump_json(indent=1) + "\n")
     if options.html:
-        from sircplus_calibration.report.comparison_report import comparison_report  # slow import
-
         pictures = {
             kind: [
                 sets[both[1].sets[row]].pixels(int(new.positions[row]), new.manifest.preprocessing)
@@ -112,7 +110,7 @@ def compare(options: CompareOptions) -> BundleComparison:
             ]
             for kind, rows in flipped.items()
         }
-        write_output(options.html, comparison_report(found, pictures))
+        write_output(options.html, render("comparison.html", found=found, pictures=pictures))
     return found
 
 
@@ -137,7 +135,7 @@ def _judge(
 
 
 def _prices(old: Manifest, new: Manifest) -> list[Prices]:
-    """One list of prices for both, by each bundle's class numbers: the new one's, if it has any."""
+    """Return the new bundle's prices, or else the old one's, in each bundle's class numbers."""
     owner = new if new.target.prices else old
     if not (prices := owner.target.prices):
         return []
@@ -154,7 +152,7 @@ def _prices(old: Manifest, new: Manifest) -> list[Prices]:
     ]
 
 
-def _flip(kind: Kind, row: int, old: _Judged, new: _Judged, sets: list[ImageSet]) -> Flip:
+def _flip(kind: FlipKind, row: int, old: _Judged, new: _Judged, sets: list[ImageSet]) -> Flip:
     outcomes = new.outcomes
     images = sets[outcomes.sets[row]]
     return Flip(

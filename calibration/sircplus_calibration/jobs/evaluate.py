@@ -62,7 +62,7 @@ def evaluate(options: EvaluateOptions) -> Evaluation:
     if options.json:
         write_output(options.json, evaluation.model_dump_json(indent=1) + "\n")
     if options.html:
-        from sircplus_calibration.report.evaluation_report import evaluation_report  # slow import
+        from sircplus_calibration.report.bundle_pages import evaluation_report  # slow import
 
         pictures = [
             sets[measured.outcomes.sets[row]].pixels(int(measured.positions[row]), preprocessing)
@@ -74,7 +74,7 @@ def evaluate(options: EvaluateOptions) -> Evaluation:
 
 
 def _known_share(options: EvaluateOptions, target: Target, log: RunLog) -> float:
-    """α: as given, else as the bundle's target has it, else the paper's."""
+    """Choose α: from the options, else from the bundle's target, else the paper's."""
     given = options.alpha
     if options.unknown_share is not None:
         if given is not None:

@@ -1,1 +1,1 @@
-"""The two HTML reports. Each is one file that loads nothing and runs no script."""
+"""Each job's report. Its template is the one source of both the HTML page and the summary."""

@@ -1,73 +1,41 @@
-"""Filling a template. Everything is escaped, so names from users stay text."""
+"""Fills a job's template. Every value is escaped, so names from users stay text.
+
+A template is a list of sections, each a Jinja block. `base.html` or `document.html` lays them out
+as a page that loads nothing and runs no script. `terminal.html` picks those that the command
+prints, and the command leaves out elements of the class `page`.
+"""
 
 import base64
 import io
-from collections.abc import Sequence
+from collections.abc import Callable
 from functools import cache
-from importlib.metadata import version
+from pathlib import PurePath
 
 import jinja2
+from markupsafe import Markup
 from PIL import Image
 
 from sircplus.arrays import Array
-from sircplus.bundle.manifest import Manifest
-from sircplus.bundle.target_text import amount, describe_target, target_options
-from sircplus_calibration.evaluation import formatting
-from sircplus_calibration.evaluation.outcomes import Outcomes
-from sircplus_calibration.evaluation.results import ClassFigures
-from sircplus_calibration.fitting.operating_point import rate
-from sircplus_calibration.report.headline import headline_figures
+from sircplus.bundle.target_text import amount, cost_verdict, describe_target, target_options
+from sircplus_calibration.evaluation.formatting import interval, percent, points
+from sircplus_calibration.report import wording
 
-_CLASSES_SHOWN = 10
 _THUMBNAIL = (192, 192)
-# With fewer images, chance alone would make some of many classes look shut out.
-_FEWEST_TO_JUDGE_A_CLASS = 5
 
 
 def render(
-    template: str,
-    manifest: Manifest,
-    outcomes: Outcomes,
-    classes: Sequence[ClassFigures],
-    **context: object,
+    template: str, *, terminal: bool = False, clean: Callable[[str], str] = str, **context: object
 ) -> str:
-    """A report, from the figures that both reports share and its own `context`."""
-    judged = [figures for figures in classes if figures.images >= _FEWEST_TO_JUDGE_A_CLASS]
-    return (
-        _environment()
-        .get_template(template)
-        .render(
-            manifest=manifest,
-            target=describe_target(manifest.target, manifest.classes),
-            point=outcomes.point,
-            recipe=manifest.variants(outcomes.point)[-1].recipe,
-            labelled=outcomes.labelled,
-            images=int(outcomes.inside.sum()),
-            has_ood=not outcomes.inside.all(),
-            accepted_error=rate(~outcomes.correct[outcomes.inside & outcomes.decisions.accepted]),
-            headline=headline_figures(outcomes),
-            classes=classes,
-            rejected_most=[figures for figures in classes[:_CLASSES_SHOWN] if figures.rejected],
-            shut_out=[figures for figures in judged if 2 * figures.rejected > figures.images],
-            classes_are_small=2 * len(judged) < len(classes),
-            version=version("sircplus"),
-            **context,
-        )
-    )
+    """Return the page, or only the `terminal`'s sections. Each value passes through `clean`."""
+    return _environment(clean).get_template(template).render(terminal=terminal, **context)
 
 
-def fill(template: str, **context: object) -> str:
-    """A report that is not about one bundle."""
-    return _environment().get_template(template).render(**context)
-
-
-def thumbnail(pixels: Array) -> bytes:
-    """A small JPEG of a network's input."""
+def _thumbnail_url(pixels: Array) -> str:
     picture = Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[..., 0])
     picture.thumbnail(_THUMBNAIL)
     buffer = io.BytesIO()
     picture.save(buffer, "JPEG", quality=85)
-    return buffer.getvalue()
+    return _data_url(buffer.getvalue(), "image/jpeg")
 
 
 def _data_url(content: bytes, media_type: str) -> str:
@@ -75,22 +43,27 @@ def _data_url(content: bytes, media_type: str) -> str:
 
 
 @cache
-def _environment() -> jinja2.Environment:
+def _environment(clean: Callable[[str], str]) -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("sircplus_calibration.report"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         lstrip_blocks=True,
+        finalize=lambda value: value if isinstance(value, Markup) else clean(str(value)),
     )
     environment.filters.update(
-        points=formatting.points,
-        percent=formatting.percent,
-        interval=formatting.interval,
-        verdict=formatting.verdict,
+        points=points,
+        percent=percent,
+        interval=interval,
         amount=amount,
+        in_words=describe_target,
         as_options=target_options,
         data_url=_data_url,
+        thumbnail_url=_thumbnail_url,
+        file_name=lambda path: PurePath(path).name,
         number="{:,}".format,
         plain="{:g}".format,
     )
+    parts = environment.get_template("parts.html").module
+    environment.globals.update(parts=parts, wording=wording, cost_verdict=cost_verdict)
     return environment

@@ -20,7 +20,7 @@ _Folder = Annotated[
 @offers(AuditOptions)
 def audit(folder: _Folder, **options: Any) -> None:
     """Estimate the error in production, from the labelled images of a review folder."""
-    from sircplus_cli.output.audit_tables import print_audit
+    from sircplus_cli.output.summary import print_audit
 
     gc.disable()  # a large folder is many objects and no garbage
     print_audit(sircplus_calibration.audit(folder, **given(options)))

@@ -18,7 +18,7 @@ _New = Annotated[Path, typer.Argument(metavar="NEW", help="The one that may repl
 @offers(CompareOptions)
 def compare(old: _Old, new: _New, **options: Any) -> None:
     """Show how two bundles differ on the same images, and which decisions flipped."""
-    from sircplus_cli.output.comparison_tables import print_comparison
+    from sircplus_cli.output.summary import print_comparison
 
     found = sircplus_calibration.compare(old, new, **given(options), progress=True)
     print_comparison(found)

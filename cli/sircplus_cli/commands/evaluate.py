@@ -23,7 +23,7 @@ def evaluate(
 
     The costs and the scores' settings default to the bundle's. They never change its decisions.
     """
-    from sircplus_cli.output.evaluation_summary import print_evaluation
+    from sircplus_cli.output.summary import print_evaluation
 
     evaluation = sircplus_calibration.evaluate(bundle, **given(options), progress=True)
     print_evaluation(evaluation, all_scores=all_scores)

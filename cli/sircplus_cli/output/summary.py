@@ -1,19 +1,28 @@
-"""What a bundle holds and promises, for the terminal."""
+"""Prints each job's summary: the sections of its report that `terminal.html` lists."""
 
+import re
 import shlex
-from collections.abc import Callable
+from collections.abc import Iterator
 from pathlib import Path
+from xml.etree.ElementTree import Element, fromstring
 
 from rich import box
-from rich.table import Table
+from rich.table import Column, Table
+from rich.text import Text
 
-from sircplus.bundle.manifest import REPORT_FILE, Manifest, OperatingPoint, Rate
+from sircplus.bundle.manifest import REPORT_FILE
 from sircplus.bundle.reading import Bundle
-from sircplus.bundle.target_text import amount, cost_verdict, describe_target, target_options
-from sircplus.decision import Decisions, Rule
+from sircplus.parallel import batched
+from sircplus_calibration.evaluation.production import Audit
+from sircplus_calibration.evaluation.results import BundleComparison, Evaluation
+from sircplus_calibration.report.page import render
 from sircplus_cli.output.terminal import printable, result_console
 
 _COMPARE = "If accuracy was higher in training, check the Input line against your preprocessing."
+_HEADINGS = ("h2", "h3", "summary")
+# The terminal's counterpart of style.css.
+_STYLES = dict.fromkeys((*_HEADINGS, "lead", "served", "passed", "failed"), "bold")
+_STYLES |= {"better": "green", "worse": "red"}
 
 
 def print_summary(
@@ -23,138 +32,98 @@ def print_summary(
 
     `warned` says that its warnings were shown while it was made.
     """
-    manifest, console = bundle.manifest, result_console()
-    provenance = manifest.provenance
-    console.print(f"Bundle {manifest.id}", style="bold")
-    console.print(_facts(manifest))
-    console.print(_figures(bundle))
-    if manifest.alternatives:
-        console.print(_alternatives(manifest, path))
-    expected = manifest.operating_points[manifest.fastest_precision].expected
-    if verdict := cost_verdict(manifest.target, expected):
-        console.print(verdict, style="bold", soft_wrap=True)
-    warnings = [f"Warning: {warning}" for warning in provenance.warnings]
+    manifest, quoted = bundle.manifest, shlex.quote(str(path))
+    _print_sections("calibration.html", bundle=bundle, path=quoted)
+    warnings = [f"Warning: {warning}" for warning in manifest.provenance.warnings]
     if warnings and warned:
         warnings = [f"Read the {len(warnings)} warning(s) above. The report has them too."]
-    for line in (*(f"Note: {note}" for note in provenance.notes), *warnings):
-        console.print(printable(line), soft_wrap=True)
-    console.print(printable(f"Report: {path / REPORT_FILE}"), soft_wrap=True)
+    lines = ["", *(f"Note: {note}" for note in manifest.provenance.notes)]
+    lines += [*warnings, f"Report: {path / REPORT_FILE}"]
     if written:
         if manifest.operating_points["fp32"].expected.accuracy:
-            console.print(_COMPARE, soft_wrap=True)
-        console.print(printable(f"Next: sircplus serve {shlex.quote(str(path))}"), soft_wrap=True)
+            lines.append(_COMPARE)
+        lines.append(f"Next: sircplus serve {quoted}")
+    result_console().print("\n".join(map(printable, lines)), soft_wrap=True)
 
 
-def _facts(manifest: Manifest) -> Table:
-    given, counts = manifest.preprocessing, manifest.counts
-    images = [f"{counts.validation:,} validation", f"{counts.training:,} training"]
-    images += [f"{counts.outliers:,} outliers"] * bool(counts.outliers)
-    images += [f"{counts.unreadable:,} unreadable"] * bool(counts.unreadable)
-    more = ", …" if len(manifest.classes) > 4 else ""
-    facts = {
-        "Name": manifest.name,
-        "Note": manifest.note,
-        "Made from": manifest.provenance.made_from or "",
-        "Model": ", then ".join(stage.model for stage in manifest.stages),
-        "Classes": f"{len(manifest.classes):,}: {', '.join(manifest.classes[:4])}{more}",
-        "Input": f"{given.size[0]}×{given.size[1]}, "
-        f"{given.fit} from {given.resize[0]}×{given.resize[1]}, "
-        f"{given.interpolation}; mean {_levels(given.mean)}; std {_levels(given.std)}",
-        "Images": f"{', '.join(images)}; a bank of {counts.bank:,}",
-        "Target": describe_target(manifest.target, manifest.classes),
-    }
-    if second := manifest.second_opinion:
-        height, width = second.preprocessing.size
-        facts["Second opinion"] = f"{second.model}, at {height}×{width}"
-    table = Table.grid(padding=(0, 2))
-    for name, fact in facts.items():
-        if fact:
-            table.add_row(name, printable(fact))
+def print_evaluation(evaluation: Evaluation, *, all_scores: bool = False) -> None:
+    """Print the figures at the threshold, the advice, and last the verdict of --fail-above."""
+    _print_sections("evaluation.html", log_width=80, evaluation=evaluation, all_scores=all_scores)
+
+
+def print_comparison(found: BundleComparison) -> None:
+    """Print the figures, a few flipped decisions of each kind, and the gate."""
+    _print_sections("comparison.html", found=found)
+
+
+def print_audit(audit: Audit) -> None:
+    """Print the worst classes, the latest periods, and last the findings."""
+    _print_sections("audit.html", audit=audit)
+
+
+def _print_sections(template: str, log_width: int | None = None, **context: object) -> None:
+    """Print a template's sections. Off a terminal, lines wrap at `log_width` if it is given."""
+    console, whole_lines = result_console(), True
+    if log_width and not console.is_terminal:
+        console.width, whole_lines = log_width, False
+    html = render(template, terminal=True, clean=printable, **context)
+    # As in a browser, only <br> breaks a line. Users' text has neither, since it is escaped.
+    sections = fromstring(re.sub(r"\s*\n\s*", " ", html).replace("<br>", "\n"))
+    previous = None
+    for element in _blocks(sections):
+        if previous not in (None, *_HEADINGS) and element.tag != "figcaption":
+            console.print()
+        if element.tag in ("dl", "table"):
+            console.print(_facts(element) if element.tag == "dl" else _table(element))
+        else:
+            console.print(_text(element), soft_wrap=whole_lines)
+        previous = element.tag
+
+
+def _blocks(parent: Element) -> Iterator[Element]:
+    """Find the headings, paragraphs, captions, lists and tables below `parent`."""
+    for element in _shown(parent):
+        if element.tag not in (*_HEADINGS, "p", "figcaption", "dl", "table"):
+            yield from _blocks(element)
+        elif "".join(element.itertext()).strip():
+            yield element
+
+
+def _facts(element: Element) -> Table:
+    grid = Table.grid("", Column(overflow="fold"), padding=(0, 2))
+    for pair in batched(_shown(element), 2):
+        grid.add_row(*map(_text, pair))
+    return grid
+
+
+def _table(element: Element) -> Table:
+    """Convert a table whose first row is its header. Numbers align right and never wrap."""
+    (header, *rows), classes = element, _classes(element)
+    gap = 0 if "dense" in classes else 1
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, gap))
+    for column, cell in enumerate(_shown(header)):
+        if column == 0 or "prose" in classes:
+            table.add_column(_text(cell), overflow="fold")
+        else:
+            table.add_column(_text(cell), justify="right", no_wrap=True)
+    for row in rows:
+        table.add_row(*map(_text, _shown(row)), style=_style(row))
     return table
 
 
-def _figures(bundle: Bundle) -> Table:
-    manifest = bundle.manifest
-    exact = _decisions(bundle, manifest.operating_points["fp32"])
-
-    def changed(point: OperatingPoint) -> str | None:
-        if len(manifest.operating_points) == 1:
-            return None
-        return f"{(_decisions(bundle, point).accepted != exact.accepted).mean():.1%}"
-
-    def milliseconds(point: OperatingPoint) -> str:
-        times = [
-            manifest.provenance.milliseconds_per_image[v.graph] for v in manifest.variants(point)
-        ]
-        return f"{point.mean_time(times):.2f} ms"
-
-    def opinion_milliseconds(point: OperatingPoint) -> str | None:
-        files = manifest.variants(point)[-1].opinion
-        return (
-            f"{manifest.provenance.milliseconds_per_image[files.graph]:.2f} ms" if files else None
-        )
-
-    def error_before(point: OperatingPoint) -> str | None:
-        right = point.expected.accuracy
-        if right is None:
-            return None
-        return _rate(Rate(value=1 - right.value, low=1 - right.high, high=1 - right.low))
-
-    rows: dict[str, Callable[[OperatingPoint], str | None]] = {
-        "Score": lambda point: str(manifest.variants(point)[-1].recipe),
-        "Accuracy": lambda point: _rate(point.expected.accuracy),
-        "Threshold": _thresholds,
-        "Expected rejection rate": lambda point: _rate(point.expected.rejection_rate),
-        "Error rate before rejection": error_before,
-        "Error rate after rejection": lambda point: _rate(point.expected.accepted_error),
-        "Correct images accepted": lambda point: _rate(point.expected.recall),
-        "Answered by the fast model": lambda point: _rate(point.expected.early_exit_rate),
-        "Decisions that differ from fp32": changed,
-        "Network time per image": milliseconds,
-        "Second opinion's time, on top": opinion_milliseconds,
-    }
-    table = Table(
-        "On the validation images (95% interval)", *manifest.operating_points, box=box.SIMPLE
-    )
-    for name, figure in rows.items():
-        if any(cells := list(map(figure, manifest.operating_points.values()))):
-            table.add_row(name, *cells)
-    return table
+def _text(element: Element) -> Text:
+    if element.tag == "figcaption":
+        return Text.assemble("  ", Text("; ").join(map(_text, element)))
+    return Text("".join(element.itertext()).strip(), _style(element))
 
 
-def _thresholds(point: OperatingPoint) -> str:
-    every = [point.threshold, *point.class_thresholds.values()]
-    return f"{point.threshold:.4g}" + (
-        f"; by class, {min(every):.4g} to {max(every):.4g}" if point.class_thresholds else ""
-    )
+def _style(element: Element) -> str:
+    return " ".join(_STYLES[name] for name in (element.tag, *_classes(element)) if name in _STYLES)
 
 
-def _alternatives(manifest: Manifest, path: Path) -> Table:
-    priced = bool(manifest.target.prices)
-    table = Table(box=box.SIMPLE)
-    for header in ("Answered", "Of those, wrong", *["Cost"] * priced):
-        table.add_column(header, justify="right")
-    command = printable(f"sircplus retarget {shlex.quote(str(path))} --out NEW")
-    table.add_column(f"{command} …", overflow="fold")
-    for each in manifest.alternatives:
-        own = each.target == manifest.target
-        table.add_row(
-            f"{each.answered:.1%}",
-            "–" if each.wrong is None else f"{each.wrong:.1%}",
-            *([] if each.cost is None else [amount(each.cost)]),
-            printable(target_options(each.target, manifest.classes)) + "  (this bundle)" * own,
-            style="bold" if own else None,
-        )
-    return table
+def _shown(parent: Element) -> list[Element]:
+    return [element for element in parent if "page" not in _classes(element)]
 
 
-def _decisions(bundle: Bundle, point: OperatingPoint) -> Decisions:
-    return Rule.of(point).decide([s.scores.validation for s in bundle.scored_variants(point)])
-
-
-def _rate(rate: Rate | None) -> str | None:
-    return f"{rate.value:.1%} ({100 * rate.low:.1f}–{100 * rate.high:.1f})" if rate else None
-
-
-def _levels(values: tuple[float, ...]) -> str:
-    return ",".join(f"{value:.4g}" for value in values)
+def _classes(element: Element) -> list[str]:
+    return element.get("class", "").split()

@@ -9,7 +9,7 @@ from sircplus.bundle.manifest import Expected, Target
 
 
 def describe_target(target: Target, classes: Sequence[str]) -> str:
-    """With the classes that it names."""
+    """Describe a target in words, with the names of the classes that it singles out."""
     parts = [str(target)]
     if prices := target.prices:
         parts += [f"saying {classes[i]} wrongly costs {c:g}" for i, c in prices.saying.items()]
@@ -22,7 +22,7 @@ def describe_target(target: Target, classes: Sequence[str]) -> str:
 
 
 def target_options(target: Target, classes: Sequence[str]) -> str:
-    """For a shell. A class whose name is not its own is given by number."""
+    """Return the shell options that ask for a target. A class with a shared name is a number."""
 
     def name(index: int) -> str:
         return classes[index] if classes.count(classes[index]) == 1 else str(index)
@@ -41,12 +41,12 @@ def target_options(target: Target, classes: Sequence[str]) -> str:
 
 
 def amount(cost: float) -> str:
-    """A cost, to three digits and without an exponent."""
+    """Format a cost to three digits, without an exponent."""
     return f"{cost:,.0f}" if cost >= 100 else np.format_float_positional(cost, 3, False, False, "-")
 
 
 def cost_verdict(target: Target, expected: Expected) -> str | None:
-    """How a cost target compares with having people review everything."""
+    """Say how a cost target compares with having people review everything."""
     if not target.prices or not (cost := expected.cost):
         return None
     review = target.prices.review

@@ -5,8 +5,7 @@ from hypothesis import strategies as st
 from scipy.stats import binom
 from sklearn.metrics import average_precision_score, roc_auc_score, roc_curve
 
-from sircplus_calibration.evaluation.bootstrap import with_intervals
-from sircplus_calibration.evaluation.figures import score_figures
+from sircplus_calibration.evaluation.bootstrap import score_figures, with_intervals
 from sircplus_calibration.evaluation.metrics import Costs, Sweep
 
 RIGHT, WRONG, FIRST_OOD, SECOND_OOD = range(4)

@@ -6,9 +6,8 @@ import pytest
 from sircplus.bundle.manifest import OperatingPoint
 from sircplus.scores.recipe import Recipe, Secondary
 from sircplus_calibration.evaluation.outcomes import Outcomes
-from sircplus_calibration.report.canvas import kinds, panels, styled
-from sircplus_calibration.report.headline import headline_figures
-from sircplus_calibration.report.score_plots import draw_plane, histograms, planes
+from sircplus_calibration.report.bundle_pages import headline_figures
+from sircplus_calibration.report.plots import draw_plane, histograms, kinds, panels, planes
 
 
 def answers_for(confidence, threshold, wrong=0, names=("knn",)):
@@ -30,8 +29,7 @@ def test_odd_confidences_and_many_secondaries_are_drawn(confidence):
     recipe = Recipe(primary="entropy", secondaries=tuple(blends))
     outcomes = answers_for(confidence, confidence[1], 1, names)
     groups = kinds(outcomes, "OOD")
-    with styled():
-        plots = histograms(outcomes, groups), planes(outcomes, groups, recipe)
+    plots = histograms(outcomes, groups), planes(outcomes, groups, recipe)
     histogram, plane = (set(ElementTree.fromstring(svg).itertext()) for svg in plots)
     assert {"Classified rightly (2)", "Classified wrongly (1)"} <= histogram
     assert {f"S₂: {name}" for name in names} <= plane
