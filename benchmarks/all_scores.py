@@ -21,8 +21,8 @@ from sircplus.errors import BundleError
 from sircplus.members import Classifier
 from sircplus.scores import Parameters
 from sircplus.statistics import Statistics
+from sircplus_calibration.evaluation.bootstrap import score_figures
 from sircplus_calibration.evaluation.comparison import Comparison
-from sircplus_calibration.evaluation.figures import score_figures
 from sircplus_calibration.evaluation.metrics import ID, Costs, Sweep
 from sircplus_calibration.evaluation.results import SERVED
 from sircplus_calibration.fitting.confidence.score_names import PAPER_SECONDARIES

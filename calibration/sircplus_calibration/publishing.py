@@ -17,7 +17,7 @@ import filelock
 from sircplus.bundle.manifest import MANIFEST_FILE, REPORT_FILE
 from sircplus.bundle.reading import Bundle
 from sircplus.errors import UsageError
-from sircplus_calibration.report.calibration_report import calibration_report
+from sircplus_calibration.report.bundle_pages import calibration_report
 
 _AT_FDCWD = -100
 _EXCHANGE = 2  # RENAME_EXCHANGE on Linux, RENAME_SWAP on macOS

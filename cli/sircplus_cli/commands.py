@@ -113,7 +113,7 @@ def evaluate(
 
     The costs and the scores' settings default to the bundle's. They never change its decisions.
     """
-    from sircplus_cli.output.evaluation_summary import print_evaluation
+    from sircplus_cli.output.summary import print_evaluation
 
     evaluation = jobs.evaluate(bundle, **given, progress=True)
     print_evaluation(evaluation, all_scores=all_scores)
@@ -152,7 +152,7 @@ def audit(
     **given: Any,
 ) -> None:
     """Estimate the error in production, from the labelled images of a review folder."""
-    from sircplus_cli.output.audit_tables import print_audit
+    from sircplus_cli.output.summary import print_audit
 
     gc.disable()  # a large folder is many objects and no garbage
     print_audit(jobs.audit(folder, **given))
@@ -176,7 +176,7 @@ def compare(
     **given: Any,
 ) -> None:
     """Show how two bundles differ on the same images, and which decisions flipped."""
-    from sircplus_cli.output.comparison_tables import print_comparison
+    from sircplus_cli.output.summary import print_comparison
 
     found = jobs.compare(old, new, **given, progress=True)
     print_comparison(found)

@@ -54,7 +54,10 @@ def test_the_bank_is_bounded(calibrate_digits):
 
 
 def test_every_score_can_be_served(calibrate_digits, digits):
-    for name in [*(n for n in SCORES if SCORES[n].offered and n not in KNOWN_SCORES), "gen+vim+nci"]:
+    for name in [
+        *(n for n in SCORES if SCORES[n].offered and n not in KNOWN_SCORES),
+        "gen+vim+nci",
+    ]:
         bundle = calibrate_digits(score=name)
         accepted, right, answers = judge(bundle, digits / "test")
         assert list(answers[0].scores) == name.split("+")

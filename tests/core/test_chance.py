@@ -5,7 +5,6 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 from sircplus.bundle.chance_fit import fit_chances
-from sircplus.bundle.manifest import Variant
 from sircplus.explanations import explain
 from sircplus.prediction import ClassProbability
 from sircplus.scores.recipe import Recipe, Secondary
@@ -51,10 +50,10 @@ def test_unknown_images_count_as_wrong_at_their_share():
 
 def test_it_is_low_for_an_unfamiliar_image_however_sure_a_faultless_model_is():
     random, term = np.random.default_rng(0), Secondary(name="knn", mean=0, deviation=1, a=-1, b=2)
-    variant = Variant.model_construct(recipe=Recipe(primary="msp", secondaries=(term,)))
+    recipe = Recipe(primary="msp", secondaries=(term,))
     penalty, labels = term.penalty(random.normal(size=400)), np.arange(400) % 4
     columns = {"confidence": random.normal(20, 8, 400), "predicted": labels, "penalty": penalty}
-    (chance,) = fit_chances(*as_calibration(columns, labels, variant=variant), None)
+    (chance,) = fit_chances(*as_calibration(columns, labels, recipe=recipe), None)
     ordinary, strange = chance.of(np.full(2, 20.0), np.zeros(2, int), term.penalty(np.r_[0, -5]))
     assert 0.99 < ordinary < 1
     assert strange < 0.05
