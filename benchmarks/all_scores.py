@@ -14,20 +14,19 @@ import time
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from sircplus.arrays import Array, Tensors
+from sircplus.arrays import Array, Statistics, Tensors
 from sircplus.backends.base import Outputs
 from sircplus.backends.choice import open_backend
 from sircplus.errors import BundleError
 from sircplus.members import Classifier
 from sircplus.scores import Parameters
-from sircplus.statistics import Statistics
 from sircplus_calibration.evaluation.bootstrap import score_figures
 from sircplus_calibration.evaluation.comparison import Comparison
 from sircplus_calibration.evaluation.metrics import ID, Costs, Sweep
 from sircplus_calibration.evaluation.results import SERVED
-from sircplus_calibration.fitting.confidence.score_names import PAPER_SECONDARIES
+from sircplus_calibration.fitting.confidence.recipes import PAPER_SECONDARIES
 from sircplus_calibration.fitting.members.statistics import StatisticsFit
-from sircplus_calibration.fitting.members.sums import BANK_SIZE, TrainingSums
+from sircplus_calibration.fitting.members.training import BANK_SIZE, TrainingSums
 
 MAX_SECONDS, MAX_GIGABYTES = 120, 4
 VALIDATION_ROWS = 1000

@@ -19,12 +19,12 @@ from sircplus.bundle.manifest import Prices, Target
 from sircplus.bundle.stored_scores import CalibrationRows, ScoredVariant
 from sircplus.decision import Decisions
 from sircplus.scores.recipe import ScoreTable
-from sircplus_calibration.evaluation.formatting import interval, points
 from sircplus_calibration.evaluation.image_sets import read_id_set
-from sircplus_calibration.evaluation.reliability import reliability
+from sircplus_calibration.evaluation.outcomes import reliability
+from sircplus_calibration.evaluation.results import interval, points
 from sircplus_calibration.fitting.thresholds.costs import image_costs
+from sircplus_calibration.fitting.thresholds.guarantee import UnreachableTargetError
 from sircplus_calibration.fitting.thresholds.rules import RuleFit
-from sircplus_calibration.fitting.thresholds.shares import UnreachableTargetError
 from tests.support.population import Population
 
 RATIOS = (3, 10, 20)

@@ -22,17 +22,19 @@ from sircplus.images.decoding import decode
 from sircplus.images.preprocessing import Preprocessing
 from sircplus_calibration.execution.extraction import Features, pixel_digest
 from sircplus_calibration.execution.sketches import sketch
-from sircplus_calibration.fitting.confidence.recipes import fit_combination
-from sircplus_calibration.fitting.confidence.score_names import PAPER_RECIPE
+from sircplus_calibration.fitting.confidence.recipes import PAPER_RECIPE, fit_combination
 from sircplus_calibration.fitting.context import Context
 from sircplus_calibration.fitting.members.classifier import cross_fit
-from sircplus_calibration.fitting.members.sums import TrainingSums
+from sircplus_calibration.fitting.members.training import TrainingSums
 from sircplus_calibration.fitting.samples.independence import find_independent
 from sircplus_calibration.fitting.samples.near_copies import find_groups
 from sircplus_calibration.fitting.samples.screening import choose_hold_out
 from sircplus_calibration.fitting.table import PROBE, VALIDATION, Table, block
-from sircplus_calibration.fitting.thresholds.guarantee import guaranteed_threshold
-from sircplus_calibration.fitting.thresholds.shares import UnreachableTargetError, share_threshold
+from sircplus_calibration.fitting.thresholds.guarantee import (
+    UnreachableTargetError,
+    guaranteed_threshold,
+    share_threshold,
+)
 from sircplus_calibration.options import CalibrateOptions
 
 MAX_ERROR = 0.1

@@ -12,8 +12,7 @@ import tempfile
 from pathlib import Path
 
 from sircplus_calibration import calibrate, evaluate
-from sircplus_calibration.evaluation.formatting import interval, points
-from sircplus_calibration.evaluation.results import Evaluation
+from sircplus_calibration.evaluation.results import Evaluation, interval, points
 
 MODEL = "timm:densenet121.tv_in1k"
 CHECKED = ("msp", "entropy", "energy", "l1_norm", "sirc_plus_entropy")

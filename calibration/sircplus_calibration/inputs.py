@@ -23,7 +23,7 @@ from sircplus_calibration.run_log import RunLog, logger
 from sircplus_calibration.sources.input_options import Setup, resolve_setup
 from sircplus_calibration.sources.loading import load_source
 from sircplus_calibration.sources.source import ModelSource
-from sircplus_calibration.trial.verdict import settle
+from sircplus_calibration.trial.search import settle
 
 
 @dataclass(frozen=True)

@@ -235,8 +235,20 @@ class ReviewOptions(_Strict):
 
 
 @dataclass(frozen=True, kw_only=True)
-class JudgingOptions(ExtractionOptions):
-    """The images that a bundle is judged on, and where the findings go."""
+class ReportOptions(_Strict):
+    """Where a job's findings go."""
+
+    json: Annotated[AnyPath | None, Help("Write every figure here.", "FILE")] = None
+    html: Annotated[AnyPath | None, Help("Write the report here.", "FILE")] = None
+
+    @property
+    def outputs(self) -> list[Path]:
+        return [file for file in (self.json, self.html) if file]
+
+
+@dataclass(frozen=True, kw_only=True)
+class JudgingOptions(ReportOptions, ExtractionOptions):
+    """The images that a bundle is judged on."""
 
     id: Annotated[
         AnyPaths, data_help("Labelled images that calibration has not seen: folders, or a CSV.")
@@ -246,5 +258,3 @@ class JudgingOptions(ExtractionOptions):
         data_help("Images of no class; each subfolder is a set. `noise` is built in."),
     ] = field(default_factory=list)
     noise_images: Annotated[Count, Help("Images in the Noise set.")] = 1000
-    json: Annotated[AnyPath | None, Help("Write every figure here.", "FILE")] = None
-    html: Annotated[AnyPath | None, Help("Write the report here.", "FILE")] = None

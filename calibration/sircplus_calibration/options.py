@@ -21,6 +21,7 @@ from sircplus_calibration.option_groups import (
     Out,
     Positive,
     Precision,
+    ReportOptions,
     ReviewOptions,
     ScoreOptions,
     Share,
@@ -105,15 +106,13 @@ class RetargetOptions(NewTargetOptions, NamingOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class AuditOptions(ReviewOptions):
+class AuditOptions(ReportOptions, ReviewOptions):
     """The arguments of `audit`."""
 
     folder: AnyPath = field(kw_only=False)
     max_error: Annotated[
         _OpenShare | None, Help("The promise to check. Default: each bundle's own.", "SHARE")
     ] = None
-    json: Annotated[AnyPath | None, Help("Write every figure here.", "FILE")] = None
-    html: Annotated[AnyPath | None, Help("Write the report here.", "FILE")] = None
 
 
 @dataclass(frozen=True, kw_only=True)

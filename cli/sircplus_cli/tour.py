@@ -21,7 +21,7 @@ from sircplus.errors import SircplusError
 from sircplus.prediction import Prediction
 from sircplus_calibration import audit, compare, recalibrate
 from sircplus_calibration.demo.digits import NEW_CLASS, SAMPLE_KINDS, write_new_class
-from sircplus_calibration.evaluation.formatting import interval, percent
+from sircplus_calibration.evaluation.results import interval, percent
 from sircplus_calibration.publishing import publish
 from sircplus_cli.output.terminal import result_console
 

@@ -11,9 +11,8 @@ from sircplus.bundle.manifest import Manifest, OperatingPoint
 from sircplus.bundle.stored_scores import CalibrationRows
 from sircplus.decision import Decisions, Rule
 from sircplus.errors import NonFiniteError
-from sircplus.explanations import explain
 from sircplus.prediction import ClassProbability, Prediction, Reason
-from sircplus.reasons import disputed, reasons, strangeness
+from sircplus.reasons import disputed, explain, reasons, strangeness
 from sircplus.stage import LoadedStage
 
 TOP_K = 5

@@ -1,6 +1,6 @@
-"""Array types, and the normalizations that fitting and scoring share."""
+"""Arrays as fitting and scoring share them: their types, their tables and their normalizations."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -40,3 +40,16 @@ def embed(directions: Array, embedding: Tensors) -> Array:
     centred = directions - embedding["centre"]
     axes = embedding["axes"]
     return unit_rows(centred - (centred @ axes.T * embedding["damping"]) @ axes)
+
+
+class Statistics:
+    """`load` reads a group from a bundle, or fits it. A recipe pays only for the groups it uses."""
+
+    def __init__(self, load: Callable[[str], Tensors]) -> None:
+        self.load = load
+        self.loaded: dict[str, Tensors] = {}
+
+    def __getitem__(self, group: str) -> Tensors:
+        if group not in self.loaded:
+            self.loaded[group] = self.load(group)
+        return self.loaded[group]

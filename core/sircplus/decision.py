@@ -67,8 +67,3 @@ class Rule:
         last = self.decide_at(len(stages) - 1, stages[-1], last=True)
         early = self.exits_early(stages[0])
         return Decisions(*(np.where(early, *both) for both in zip(first, last, strict=True)))
-
-
-def before_threshold(stages: Sequence[Tensors], exit_confidence: float | None) -> Decisions:
-    """What a threshold is fitted on. An early exit passes any, so its confidence is infinite."""
-    return Rule(np.inf, exit_confidence).decide(stages)

@@ -7,12 +7,11 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from sircplus.arrays import Array, Tensors, unit_rows
+from sircplus.arrays import Array, Statistics, Tensors, unit_rows
 from sircplus.backends.base import Backend, Outputs
 from sircplus.parallel import threaded_map
 from sircplus.scores import SCORES, Batch, Parameters
 from sircplus.scores.recipe import OPINION_SCORES, Recipe, ScoreTable
-from sircplus.statistics import Statistics
 
 _ROWS_PER_BATCH = 512
 

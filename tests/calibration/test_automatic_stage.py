@@ -21,7 +21,7 @@ from sircplus_calibration.fitting.speed.automatic import (
     held_out_ranks,
     unlearned_classes,
 )
-from sircplus_calibration.fitting.speed.candidates import is_imagenet
+from sircplus_calibration.fitting.speed.cascade import is_imagenet
 from sircplus_calibration.fitting.thresholds.exit import HELD_OUT_RANK, choose_exit
 from sircplus_calibration.fitting.thresholds.operating_point import warn_if_cascade_is_slower
 from sircplus_calibration.run_log import RunLog

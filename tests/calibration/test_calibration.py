@@ -12,7 +12,7 @@ from sircplus.errors import UsageError
 from sircplus.scores import SCORES
 from sircplus_calibration import retarget
 from sircplus_calibration.execution.extraction import pixel_digest
-from sircplus_calibration.fitting.confidence.score_names import KNOWN_SCORES
+from sircplus_calibration.fitting.confidence.recipes import KNOWN_SCORES
 
 
 def judge(bundle, folder):

@@ -7,7 +7,8 @@ import torch
 from torch import nn
 
 from sircplus.bundle.reading import Bundle
-from sircplus_calibration.graph.half_range import HalfOverflowError, check_half_range
+from sircplus.errors import UsageError
+from sircplus_calibration.graph.precision import check_half_range
 from tests.calibration.test_models import imported
 
 
@@ -24,7 +25,7 @@ def amplifier(gain):
 def test_an_overflow_is_found_though_the_samples_and_the_outputs_do_not_show_it():
     dim = np.ones((2, 4, 4, 1), np.uint8)
     check_half_range(amplifier(10_000), dim)
-    with pytest.raises(HalfOverflowError, match="reach 70,000"):
+    with pytest.raises(UsageError, match="reach 70,000"):
         check_half_range(amplifier(70_000), dim)
 
 
@@ -35,7 +36,7 @@ def test_the_outputs_count_too():
             values = Cast<to = 1>(pixels)
             logits = Mul(values, gain)
         }""")
-    with pytest.raises(HalfOverflowError, match="reach 255,000"):
+    with pytest.raises(UsageError, match="reach 255,000"):
         check_half_range(graph.SerializeToString(), np.ones((1, 4, 4, 1), np.uint8))
 
 

@@ -1,5 +1,6 @@
 import copy
 import shutil
+from functools import partial
 
 import numpy as np
 import onnx
@@ -16,9 +17,9 @@ from sircplus.images.preprocessing import Preprocessing
 from sircplus_calibration.execution import extraction
 from sircplus_calibration.execution.extraction import Features
 from sircplus_calibration.fitting.members.training import TopClasses
-from sircplus_calibration.fitting.speed import int8, precision
-from sircplus_calibration.graph.equalizing import equalize
+from sircplus_calibration.fitting.speed import precision
 from sircplus_calibration.graph.int8 import Quantizer
+from sircplus_calibration.graph.int8_weights import equalize
 from sircplus_calibration.graph.network import build_network
 from sircplus_calibration.sources.torch_source import TorchSource
 from tests.support.models import export
@@ -113,10 +114,10 @@ def test_a_harmful_precision_is_dropped_with_a_note(
 ):
     # Ranges learned from nearly blank images clip every real one.
     monkeypatch.setattr(
-        int8, "Quantizer", lambda n, images, folder: Quantizer(n, images // 32 + 248, folder)
+        precision, "Quantizer", lambda n, images, folder: Quantizer(n, images // 32 + 248, folder)
     )
-    monkeypatch.setattr(int8, "_STRETCHES_IN_FP32", ())
-    monkeypatch.setattr(precision, "Fidelity", lambda answers: int8.Fidelity(answers, max_drift))
+    monkeypatch.setattr(precision, "_STRETCHES_IN_FP32", ())
+    monkeypatch.setattr(precision, "Fidelity", partial(precision.Fidelity, max_drift=max_drift))
     manifest = read_manifest(calibrate_digits(precision="int8", cache=None))
     assert list(manifest.operating_points) == ["fp32"]
     assert reason in " ".join(manifest.provenance.notes)

@@ -6,10 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sircplus.errors import UsageError
-from sircplus_calibration.fitting.confidence.recipes import fit_combination
-from sircplus_calibration.fitting.confidence.score_names import PAPER_RECIPE
-from sircplus_calibration.fitting.members.scatter import Scatter, check_width
-from sircplus_calibration.fitting.members.sums import Sample, TrainingSums
+from sircplus_calibration.fitting.confidence.recipes import PAPER_RECIPE, fit_combination
+from sircplus_calibration.fitting.members.training import Sample, Scatter, TrainingSums, check_width
 from tests.support.scoring import Fitted
 
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from sircplus.errors import UsageError
-from sircplus_calibration.fitting.thresholds.guarantee import guaranteed_threshold
-from sircplus_calibration.fitting.thresholds.shares import (
+from sircplus_calibration.fitting.thresholds.guarantee import (
     UnreachableTargetError,
+    guaranteed_threshold,
     share_threshold,
 )
 from sircplus_calibration.fitting.thresholds.targets import choose_target

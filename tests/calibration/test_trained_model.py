@@ -24,7 +24,7 @@ from sircplus_calibration.option_groups import InputOptions
 from sircplus_calibration.run_log import RunLog
 from sircplus_calibration.sources.input_options import resolve_setup
 from sircplus_calibration.sources.loading import load_source
-from sircplus_calibration.trial.verdict import settle
+from sircplus_calibration.trial.search import settle
 
 NAMES = ["red", "green", "blue"]
 MEAN, STD = (0.25, 0.5, 0.75), (0.125, 0.25, 0.5)

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 from sircplus.bundle.chance_fit import fit_chances
-from sircplus.explanations import explain
 from sircplus.prediction import ClassProbability
+from sircplus.reasons import explain
 from sircplus.scores.recipe import Recipe, Secondary
 from tests.support.population import Population, as_calibration
 

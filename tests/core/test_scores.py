@@ -13,8 +13,11 @@ from sklearn.metrics.pairwise import cosine_similarity
 
 from sircplus.scores import SCORES
 from sircplus.scores.recipe import Recipe, Secondary
-from sircplus_calibration.fitting.confidence.recipes import fit_combination
-from sircplus_calibration.fitting.confidence.score_names import PAPER_RECIPE, parse_score
+from sircplus_calibration.fitting.confidence.recipes import (
+    PAPER_RECIPE,
+    fit_combination,
+    parse_score,
+)
 from sircplus_calibration.fitting.members.statistics import neighbours_for
 from tests.support.scoring import Fitted, logit_batch
 

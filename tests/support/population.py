@@ -11,9 +11,9 @@ from sircplus.bundle.manifest import Target
 from sircplus.bundle.stored_scores import CalibrationRows, ScoredVariant, StoredScores
 from sircplus.decision import Rule
 from sircplus.scores.recipe import Recipe
+from sircplus_calibration.fitting.thresholds.guarantee import UnreachableTargetError
 from sircplus_calibration.fitting.thresholds.operating_point import fit_operating_point
 from sircplus_calibration.fitting.thresholds.rules import RuleFit
-from sircplus_calibration.fitting.thresholds.shares import UnreachableTargetError
 
 RECIPE = Recipe(primary="energy")
 

@@ -3,7 +3,7 @@ import numpy as np
 from sircplus.backends.cpu import CpuBackend
 from sircplus.scores import Batch, Parameters
 from sircplus_calibration.fitting.members.statistics import StatisticsFit
-from sircplus_calibration.fitting.members.sums import TrainingSums
+from sircplus_calibration.fitting.members.training import TrainingSums
 
 
 class Fitted:

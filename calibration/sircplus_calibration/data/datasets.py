@@ -7,8 +7,7 @@ from pathlib import Path
 
 from sircplus.errors import UsageError
 from sircplus.images.files import is_image, visible_entries, walk_images
-from sircplus_calibration.data.label_file import read_label_file
-from sircplus_calibration.data.split_column import Split
+from sircplus_calibration.data.label_file import Split, read_label_file
 from sircplus_calibration.data.text import composed
 
 PathLike = str | os.PathLike[str]

@@ -7,6 +7,7 @@ from itertools import chain, count
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from sircplus.arrays import Array
 from sircplus.bundle.manifest import Manifest
@@ -24,7 +25,6 @@ from sircplus_calibration.data.datasets import (
     read_datasets,
     read_named_sets,
 )
-from sircplus_calibration.evaluation.noise import noise_image
 from sircplus_calibration.execution.extraction import Extraction, Features
 from sircplus_calibration.execution.tasks import FILES_PER_TASK
 from sircplus_calibration.inputs import labelled_images
@@ -32,6 +32,8 @@ from sircplus_calibration.inputs import labelled_images
 NOISE = "noise"
 _ROWS_PER_BLOCK = 4096
 _NOISE_PER_BLOCK = 1000
+
+_NOISE_SIDE = 256
 
 
 @dataclass(frozen=True)
@@ -101,3 +103,12 @@ def read_ood_sets(
 def as_text(name: str | Path) -> str:
     """A file's name need not be valid Unicode, but JSON and HTML must be."""
     return os.fspath(name).encode(errors="backslashreplace").decode()
+
+
+def noise_image(index: int) -> Image.Image:
+    """One image of the SIRC paper's Noise set: Gaussian pixels, at a random scale and contrast."""
+    random = np.random.default_rng(index)
+    width = random.integers(2, _NOISE_SIDE, endpoint=True)
+    values = random.normal(0.5, random.normal() ** 2, (width, width, 3))
+    pixels = np.rint(255 * values.clip(0, 1)).astype(np.uint8)
+    return Image.fromarray(pixels).resize((_NOISE_SIDE, _NOISE_SIDE), Image.Resampling.LANCZOS)

@@ -1,8 +1,9 @@
-"""One pass of each stage's network over the sets, keeping a few numbers for each image."""
+"""Runs a bundle's members over sets of images, keeping a few numbers for each image."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,141 +12,118 @@ from sircplus.backends.base import Outputs
 from sircplus.classifier import SelectiveClassifier
 from sircplus.errors import NonFiniteError
 from sircplus.members import in_batches
-from sircplus.parallel import batched
-from sircplus.scores import Parameters
-from sircplus.scores.recipe import Recipe, ScoreTable
-from sircplus.stage import LoadedOpinion, LoadedStage
-from sircplus_calibration.evaluation.comparison import Comparison, unsaturated
-from sircplus_calibration.evaluation.image_sets import ImageSet
-from sircplus_calibration.evaluation.metrics import Sweep
+from sircplus.scores.recipe import ScoreTable
+from sircplus.stage import LoadedStage
+from sircplus_calibration.evaluation.image_sets import ImageSet, as_text
 from sircplus_calibration.evaluation.outcomes import Outcomes
-from sircplus_calibration.evaluation.results import SERVED
+from sircplus_calibration.evaluation.results import Answer
 from sircplus_calibration.execution.extraction import Extraction, Features
 
-_OTHER = "other/"
+MoreColumns = Callable[[Outputs], Tensors]
 
 
 @dataclass(frozen=True)
 class Measured:
-    """A row for each readable image. `sweeps` starts with the served confidence."""
+    """A bundle's answers, with a row for each readable image of the sets."""
 
+    classifier: SelectiveClassifier
+    sets: Sequence[ImageSet]
     outcomes: Outcomes
-    positions: Array
-    digests: Array
-    sweeps: dict[str, Sweep]
-    skipped: dict[str, str]
 
+    @property
+    def columns(self) -> Tensors:
+        """The main model's, with each image's `digest` and its `position` in its set."""
+        return self.outcomes.stages[-1]
 
-class Measurer:
-    """Without `parameters`, it measures the served confidence alone."""
+    def image(self, row: int) -> dict[str, Any]:
+        """An image's `set`, `path` and `label`, as the results give them."""
+        outcomes, classes = self.outcomes, self.classifier.manifest.classes
+        images = self.sets[outcomes.sets[row]]
+        return {
+            "set": images.name,
+            "path": as_text(images.paths[self.columns["position"][row]]) if images.paths else None,
+            "label": classes[outcomes.labels[row]] if outcomes.inside[row] else None,
+        }
 
-    def __init__(
-        self,
-        classifier: SelectiveClassifier,
-        extraction: Extraction,
-        parameters: Parameters | None = None,
-        odin: Callable[[Array], Array] | None = None,
-    ) -> None:
-        self._classifier, self._extraction, self._odin = classifier, extraction, odin
-        self._last = last = classifier.stages[-1]
-        self._cascade = classifier.point.exit_confidence is not None
-        fitted, backend = last.variant.recipe.parameters, classifier.backend
-        validation = ScoreTable(last.stored.validation).rows(~classifier.rows.held_out)
-        self._comparison = parameters and Comparison(
-            last.statistics, validation, fitted, parameters, backend
+    def answer(self, row: int) -> Answer:
+        decisions = self.outcomes.decisions
+        return Answer(
+            accepted=decisions.accepted[row].item(),
+            predicted=self.classifier.manifest.classes[decisions.predicted[row]],
+            confidence=decisions.confidence[row].item(),
+            threshold=decisions.threshold[row].item(),
         )
 
-    def measure(self, sets: Sequence[ImageSet]) -> Measured:
-        by_set = [self._measure_set(number, images) for number, images in enumerate(sets)]
-        stages = [ScoreTable.join(parts) for parts in zip(*by_set, strict=True)]
-        last = stages[-1]
-        outcomes = Outcomes(self._classifier.point, stages, last["set"], last["label"])
-        sweeps = {SERVED: outcomes.served_sweep()}
-        skipped = dict(self._comparison.skipped) if self._comparison else {}
-        if SERVED in last:
-            sweeps[SERVED] = outcomes.last_stage_sweep(last[SERVED])
-        for key in [key for key in last if key.startswith(_OTHER)]:
-            name, values = key.removeprefix(_OTHER), last.pop(key)
-            if np.isnan(values).any():
-                skipped[name] = "It is NaN for some images."
-            else:
-                sweeps[name] = outcomes.last_stage_sweep(values)
-        return Measured(outcomes, last["position"], last["digest"], sweeps, skipped)
+    def pixels(self, row: int) -> Array:
+        """The main model's input for one image."""
+        images: ImageSet = self.sets[self.outcomes.sets[row]]
+        return images.pixels(
+            int(self.columns["position"][row]), self.classifier.manifest.preprocessing
+        )
 
-    def _measure_set(self, number: int, images: ImageSet) -> list[ScoreTable]:
-        stages = self._classifier.stages if self._cascade else [self._last]
-        tables = [self._run(stage, images) for stage in stages]
-        positions = reduce(np.intersect1d, (table["position"] for table in tables))
-        tables = [table.rows(np.isin(table["position"], positions)) for table in tables]
-        if opinion := self._classifier.opinion:
-            recipes = [stage.variant.recipe for stage in stages]
-            tables = self._informed(opinion, recipes, tables, images)
-            positions = tables[-1]["position"]
-        tables[-1].update(set=np.full(len(positions), number), label=images.labels[positions])
-        if self._odin:
-            tables[-1][_OTHER + "odin"] = self._run_odin(self._odin, images, positions)
+    def shared_with(self, other: Self) -> Self:
+        """Keep the images that both bundles read. One's preprocessing alone may refuse some."""
+        ours, theirs = ((m.outcomes.sets << 32) + m.columns["position"] for m in (self, other))
+        rows, own = np.isin(ours, theirs), self.outcomes
+        stages = [ScoreTable(stage).rows(rows) for stage in own.stages]
+        return replace(self, outcomes=Outcomes(own.point, stages, own.sets[rows], own.labels[rows]))
+
+
+def measure(
+    classifier: SelectiveClassifier,
+    sets: Sequence[ImageSet],
+    extraction: Extraction,
+    more: MoreColumns | None = None,
+) -> Measured:
+    """Score every image as the service would. `more` adds columns from the main model's outputs."""
+    by_set = [_measure_set(classifier, images, extraction, more) for images in sets]
+    positions = [tables[-1]["position"] for tables in by_set]
+    numbers = np.repeat(np.arange(len(sets)), list(map(len, positions)))
+    labels = np.concatenate([each.labels[at] for each, at in zip(sets, positions, strict=True)])
+    stages = [ScoreTable.join(parts) for parts in zip(*by_set, strict=True)]
+    return Measured(classifier, sets, Outcomes(classifier.point, stages, numbers, labels))
+
+
+def _measure_set(
+    classifier: SelectiveClassifier,
+    images: ImageSet,
+    extraction: Extraction,
+    more: MoreColumns | None,
+) -> list[ScoreTable]:
+    """Each stage's columns, for the images that every member could score."""
+    read, title = classifier.bundle.read, f"Evaluating {images.name!r}"
+    stages = classifier.stages[-1 if classifier.point.exit_confidence is None else 0 :]
+    tables = []
+    for stage in stages:
+        name, extra = (title, more) if stage is stages[-1] else (f"{title}, fast model", None)
+        blocks = images.blocks(extraction, read(stage.variant.graph), name)
+        threads = classifier.backend.threads
+        tables.append(ScoreTable.join([_columns(stage, b, threads, extra) for b in blocks]))
+        if np.isnan(tables[-1]["confidence"]).any():
+            raise NonFiniteError(f"The confidence is NaN or infinite for some of {images.name!r}.")
+    positions = reduce(np.intersect1d, (table["position"] for table in tables))
+    tables = [table.rows(np.isin(table["position"], positions)) for table in tables]
+    if not (opinion := classifier.opinion):
         return tables
 
-    def _run(self, stage: LoadedStage, images: ImageSet) -> ScoreTable:
-        graph = self._classifier.bundle.read(stage.variant.graph)
-        title = f"Evaluating {images.name!r}" + ("" if stage is self._last else ", fast model")
-        table = ScoreTable.join(
-            [
-                self._served_columns(stage, block) | self._other_columns(stage, block.outputs)
-                for block in images.blocks(self._extraction, graph, title)
-            ]
-        )
-        if np.isnan(table["confidence"]).any():
-            raise NonFiniteError(f"The confidence is NaN or infinite for some of {images.name!r}.")
-        return table
+    viewing = replace(extraction, second_view=classifier.manifest.views[-1])
+    informed: list[list[Tensors]] = [[] for _ in stages]
+    for block in images.blocks(viewing, read(opinion.files.graph), f"{title}, second opinion"):
+        _, ours, theirs = np.intersect1d(positions, block.positions, return_indices=True)
+        features = block.features[theirs]
+        for stage, table, parts in zip(stages, tables, informed, strict=True):
+            parts.append(opinion.inform(stage.variant.recipe, table.rows(ours), features))
+    return list(map(ScoreTable.join, informed))
 
-    def _informed(
-        self,
-        opinion: LoadedOpinion,
-        recipes: list[Recipe],
-        tables: list[ScoreTable],
-        images: ImageSet,
-    ) -> list[ScoreTable]:
-        """The stages' tables, which have the same rows, after one pass of the second opinion."""
-        graph = self._classifier.bundle.read(opinion.files.graph)
-        looking = replace(self._extraction, second_view=self._classifier.manifest.views[-1])
-        parts: list[list[Tensors]] = [[] for _ in tables]
-        for block in images.blocks(looking, graph, f"Evaluating {images.name!r}, second opinion"):
-            _, ours, theirs = np.intersect1d(
-                tables[0]["position"], block.positions, return_indices=True
-            )
-            for recipe, table, informed in zip(recipes, tables, parts, strict=True):
-                informed.append(opinion.inform(recipe, table.rows(ours), block.features[theirs]))
-        return list(map(ScoreTable.join, parts))
 
-    def _served_columns(self, stage: LoadedStage, block: Features) -> Tensors:
-        def score(rows: slice) -> Tensors:
-            columns = stage.score(block.outputs.rows(rows))
-            del columns["probabilities"]
-            return columns
-
-        columns = in_batches(score, len(block), threads=self._classifier.backend.threads)
-        return columns | {"position": block.positions, "digest": block.digests}
-
-    def _other_columns(self, stage: LoadedStage, outputs: Outputs) -> Tensors:
-        if stage is not self._last or not self._comparison:
-            return {}
-        columns = {_OTHER + k: v for k, v in self._comparison.confidences(outputs).items()}
-        recipe = stage.variant.recipe
-        if not recipe.secondaries:
-            # The report's plane needs a second axis, and a single score may saturate.
-            table = stage.member.scores(outputs, [recipe.primary, "knn"])
-            columns["knn"] = table["knn"]
-            if not self._cascade:
-                columns[SERVED] = unsaturated(table, recipe.primary)
+def _columns(
+    stage: LoadedStage, block: Features, threads: int, more: MoreColumns | None
+) -> Tensors:
+    def score(rows: slice) -> Tensors:
+        columns = stage.score(block.outputs.rows(rows))
+        del columns["probabilities"]  # a number for each class is too much to keep
         return columns
 
-    def _run_odin(
-        self, odin: Callable[[Array], Array], images: ImageSet, positions: Array
-    ) -> Array:
-        preprocessing, parts = self._extraction.preprocessing, []
-        with self._extraction.log.step(f"ODIN on {images.name!r}", len(positions)) as advance:
-            for batch in batched(positions.tolist(), self._classifier.backend.batch_size):
-                parts.append(odin(np.stack([images.pixels(i, preprocessing) for i in batch])))
-                advance(len(batch))
-        return np.concatenate(parts)
+    columns = in_batches(score, len(block), threads=threads)
+    columns.update(position=block.positions, digest=block.digests)
+    return columns | more(block.outputs) if more else columns

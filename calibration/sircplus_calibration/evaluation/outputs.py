@@ -1,20 +1,26 @@
-"""The files that an evaluation writes."""
+"""The files that `evaluate`, `compare` and `audit` write."""
 
 import os
 import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
+from pydantic import BaseModel
+
 from sircplus.errors import UsageError
+from sircplus_calibration.option_groups import ReportOptions
 
 
-def check_outputs(paths: list[Path], bundle: Path | None = None) -> None:
+def check_outputs(options: ReportOptions, *bundles: Path) -> None:
     """Refuse, before the long run, what could not be written after it."""
+    paths = options.outputs
     if len({path.resolve() for path in paths}) < len(paths):
         raise UsageError("--json and --html name the same file. Give each its own.")
     for path in paths:
-        if bundle and path.resolve().is_relative_to(bundle.resolve()):
+        if any(path.resolve().is_relative_to(bundle.resolve()) for bundle in bundles):
             raise UsageError(f"{path} is inside the bundle, which must not change. Put it beside.")
-        try:
+        with _writing(path):
             if path.is_dir():
                 raise UsageError(f"{path} is a folder. Give the name of a file.")
             if not path.exists():
@@ -22,17 +28,22 @@ def check_outputs(paths: list[Path], bundle: Path | None = None) -> None:
                 tempfile.TemporaryFile(dir=path.parent).close()
             elif not os.access(path, os.W_OK):
                 raise UsageError(f"Cannot write {path}: it is read-only. Choose another file.")
-        except OSError as error:
-            raise _unwritable(path, error) from error
 
 
-def write_output(path: Path, text: str) -> None:
-    """Write a result file, or say why it cannot be written."""
+def write_outputs(options: ReportOptions, found: BaseModel, page: Callable[[], str]) -> None:
+    """Write the figures and the page, as far as they were asked for."""
+    if options.json:
+        with _writing(options.json):
+            options.json.write_text(found.model_dump_json(indent=1) + "\n", encoding="utf-8")
+    if options.html:
+        text = page()
+        with _writing(options.html):
+            options.html.write_text(text, encoding="utf-8")
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
     try:
-        path.write_text(text, encoding="utf-8")
+        yield
     except OSError as error:
-        raise _unwritable(path, error) from error
-
-
-def _unwritable(path: Path, error: OSError) -> UsageError:
-    return UsageError(f"Cannot write {path}: {error.strerror}. Choose another place.")
+        raise UsageError(f"Cannot write {path}: {error.strerror}. Choose another place.") from error

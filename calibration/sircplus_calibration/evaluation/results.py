@@ -1,4 +1,4 @@
-"""The JSON schemas of `evaluate` and `compare`. Figures are shares; null means undefined."""
+"""The results of `evaluate` and `compare`, and how their shares are written. Null is undefined."""
 
 from typing import Literal
 
@@ -10,6 +10,8 @@ from sircplus.scores import Parameters
 
 SERVED = "served"
 FlipKind = Literal["now_wrong", "right_lost", "wrong_avoided", "now_right"]
+
+UNDEFINED = "–"
 
 
 class _Record(BaseModel):
@@ -191,3 +193,20 @@ class BundleComparison(_Record):
     flips: list[Flip]
     gate: ReleaseGate | None
     warnings: list[str]
+
+
+def points(share: Rate | float | None) -> str:
+    """Format a share in percentage points, without the sign."""
+    if share is None:
+        return UNDEFINED
+    return f"{100 * (share.value if isinstance(share, Rate) else share):.1f}"
+
+
+def percent(share: Rate | float | None) -> str:
+    """Format a share with its percent sign."""
+    return UNDEFINED if share is None else f"{points(share)}%"
+
+
+def interval(rate: Rate | None) -> str:
+    """Format a rate's 95% interval, in points and in brackets."""
+    return f"({points(rate.low)}–{points(rate.high)})" if rate else ""

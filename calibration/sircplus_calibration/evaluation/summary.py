@@ -1,41 +1,41 @@
-"""Turns the measured images into an evaluation's results and warnings."""
+"""Turns the measured images into an evaluation's results, warnings and advice."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from datetime import UTC, datetime
 
 import numpy as np
 
-from sircplus.bundle.manifest import Prices, Target
-from sircplus.bundle.stored_scores import CalibrationRows
-from sircplus.classifier import SelectiveClassifier
-from sircplus.scores import Parameters
-from sircplus_calibration.evaluation.advice import advise
+from sircplus.bundle.manifest import Manifest, Prices, Target
+from sircplus.bundle.target_text import target_options
 from sircplus_calibration.evaluation.bootstrap import draw_count, score_figures
-from sircplus_calibration.evaluation.image_sets import ImageSet, as_text
+from sircplus_calibration.evaluation.comparison import Compared
 from sircplus_calibration.evaluation.measuring import Measured
 from sircplus_calibration.evaluation.metrics import Costs
-from sircplus_calibration.evaluation.outcomes import Outcomes
-from sircplus_calibration.evaluation.reliability import served_reliability
-from sircplus_calibration.evaluation.results import AtThreshold, Evaluation, Gate, Mistake, SetFacts
+from sircplus_calibration.evaluation.outcomes import Outcomes, served_reliability
+from sircplus_calibration.evaluation.results import (
+    SERVED,
+    AtThreshold,
+    Evaluation,
+    Gate,
+    Mistake,
+    SetFacts,
+    percent,
+)
 from sircplus_calibration.run_log import RunLog, name_images
 
 _MISTAKES_OF_EACH_KIND = 12
 
+_MANY_UNKNOWNS = 0.2
+_CHANCE_TOLERANCE = 0.05
+
 
 def summarize(
-    classifier: SelectiveClassifier,
-    sets: Sequence[ImageSet],
-    measured: Measured,
-    costs: Costs,
-    prices: Prices | None,
-    parameters: Parameters,
-    limit: float | None,
-    log: RunLog,
+    measured: Compared, costs: Costs, prices: Prices | None, limit: float | None, log: RunLog
 ) -> Evaluation:
     """Compute every figure of an evaluation. `limit` is that of --fail-above."""
-    manifest, outcomes = classifier.manifest, measured.outcomes
-    ood_names = [images.name for images in sets[1:]]
-    id_set, *ood_sets = set_facts(sets, measured, classifier.rows, log)
+    classifier, outcomes = measured.classifier, measured.outcomes
+    manifest, ood_names = classifier.manifest, [images.name for images in measured.sets[1:]]
+    id_set, *ood_sets = set_facts(measured, log)
     at_threshold = outcomes.at_threshold(ood_names, costs, prices)
     _check_target(manifest.target, at_threshold, log)
     risk = at_threshold.risk.value if at_threshold.risk else None
@@ -55,7 +55,7 @@ def summarize(
         alpha=costs.alpha,
         beta=costs.beta,
         prices=prices,
-        parameters=parameters,
+        parameters=measured.parameters,
         bootstrap_draws=draw_count(len(outcomes.sets)),
         id_set=id_set,
         ood_sets=ood_sets,
@@ -66,7 +66,8 @@ def summarize(
         skipped_scores=measured.skipped,
         classes=outcomes.by_class(manifest.classes),
         mistakes=[
-            _mistake(row, sets, measured, manifest.classes) for row in mistake_rows(outcomes)
+            Mistake(**measured.image(row), **measured.answer(row).model_dump(exclude={"threshold"}))
+            for row in mistake_rows(outcomes)
         ],
         warnings=log.warnings,
     )
@@ -80,29 +81,13 @@ def mistake_rows(outcomes: Outcomes) -> list[int]:
     return [row for kind in kinds for row in order[kind[order]][:_MISTAKES_OF_EACH_KIND].tolist()]
 
 
-def _mistake(
-    row: int, sets: Sequence[ImageSet], measured: Measured, classes: Sequence[str]
-) -> Mistake:
-    outcomes = measured.outcomes
-    images, decisions = sets[outcomes.sets[row]], outcomes.decisions
-    return Mistake(
-        set=images.name,
-        path=as_text(images.paths[measured.positions[row]]) if images.paths else None,
-        label=classes[outcomes.labels[row]] if outcomes.inside[row] else None,
-        predicted=classes[decisions.predicted[row]],
-        confidence=decisions.confidence[row],
-        accepted=bool(decisions.accepted[row]),
-    )
-
-
-def set_facts(
-    sets: Sequence[ImageSet], measured: Measured, rows: CalibrationRows, log: RunLog
-) -> Iterator[SetFacts]:
+def set_facts(measured: Measured, log: RunLog) -> Iterator[SetFacts]:
     """Count each set's images, and warn of those that are unreadable or that calibration used."""
-    used = np.isin(measured.digests, np.concatenate([rows.validation, rows.others]))
-    for number, images in enumerate(sets):
+    rows, columns = measured.classifier.rows, measured.columns
+    used = np.isin(columns["digest"], np.concatenate([rows.validation, rows.others]))
+    for number, images in enumerate(measured.sets):
         own = measured.outcomes.sets == number
-        read, seen = int(own.sum()), measured.positions[own & used]
+        read, seen = int(own.sum()), columns["position"][own & used]
         if paths := images.paths:
             name_images("Used in calibration", [paths[position] for position in seen])
         if len(seen):
@@ -130,4 +115,61 @@ def _check_target(target: Target, found: AtThreshold, log: RunLog) -> None:
         log.warn(
             f"The bundle misses its target ({target}): here it is {rate.value:.1%}. These images "
             "differ from the validation images, or those were too few."
+        )
+
+
+def advise(evaluation: Evaluation, manifest: Manifest) -> Iterator[str]:
+    """Yield advice, but only where a 95% interval supports it."""
+    yield from _on_cost(evaluation, manifest)
+    yield from _on_scores(evaluation)
+    passing = evaluation.at_threshold.ood_accepted
+    worst = max(passing, key=lambda name: passing[name].low, default=None)
+    if worst is not None and passing[worst].low > _MANY_UNKNOWNS:
+        yield (
+            f"{percent(passing[worst])} of {worst!r} get an answer. To refuse more, calibrate with "
+            "a few dozen other images of that kind in --outliers."
+        )
+    for quarter in evaluation.reliability:
+        if quarter.stated > max(quarter.right.high, quarter.right.value + _CHANCE_TOLERANCE):
+            yield (
+                f"chance_right is too high for these images: where it says "
+                f"{percent(quarter.stated)}, {percent(quarter.right)} are right. Calibrate on "
+                "images like them."
+            )
+            break
+
+
+def _on_cost(evaluation: Evaluation, manifest: Manifest) -> Iterator[str]:
+    prices, cost, own = evaluation.prices, evaluation.at_threshold.cost, manifest.target
+    if not prices or not cost:
+        return
+    # Without OOD images, nothing was learned of the bundle's own share.
+    share = round(1 - evaluation.alpha, 10) if evaluation.ood_sets else own.unknown_share or 0
+    traffic = f"If {percent(share)} of traffic is like --ood, " if evaluation.ood_sets else ""
+    if cost.low > prices.review:
+        times = f"costs {cost.value / prices.review:.2f} times as much as reviewing everything."
+        yield f"{traffic}this {times}" if traffic else f"This {times}"
+    if (own.prices, own.unknown_share) != (prices, share):
+        target = Target.of_prices(prices, share)
+        target = target.model_copy(update={"always_review": own.always_review})
+        given = " Check the share first: it is this evaluation's 1 − α." if traffic else ""
+        yield (
+            f"The thresholds were not set for these costs.{given} To set them, run "
+            f"`sircplus retarget` with {target_options(target, manifest.classes)}"
+        )
+
+
+def _on_scores(evaluation: Evaluation) -> Iterator[str]:
+    gaps = {
+        name: gap.high
+        for name, figures in evaluation.scores.items()
+        if (gap := figures.risk_at_95_minus_served) and gap.high < 0 and name != "odin"
+    }
+    if gaps:
+        best = min(gaps, key=gaps.__getitem__)
+        theirs, ours = (percent(evaluation.scores[name].risk_at_95) for name in (best, SERVED))
+        yield (
+            f"{best} beats the served confidence here: its Risk@95 is {theirs}, against {ours}. "
+            f"To serve it, calibrate with --score {best}. It is the best of many, so confirm that "
+            "on other images."
         )

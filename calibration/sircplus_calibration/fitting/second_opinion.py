@@ -33,7 +33,7 @@ from sircplus_calibration.fitting.members.kernel_head import (
 )
 from sircplus_calibration.fitting.members.lineup import Lineups, Opinion, guides, with_head_scores
 from sircplus_calibration.fitting.speed.precision import faster_graph, faster_precision
-from sircplus_calibration.graph.probes import probe_pixels
+from sircplus_calibration.graph.network import probe_pixels
 from sircplus_calibration.inputs import Images, Inputs
 from sircplus_calibration.run_log import RunLog
 

@@ -11,10 +11,9 @@ import onnx
 from sircplus.arrays import Array
 from sircplus.backends.base import PIXELS
 from sircplus.parallel import batched
-from sircplus_calibration.graph.equalizing import equalize
+from sircplus_calibration.graph.int8_weights import equalize, rounded_constants
 from sircplus_calibration.graph.network import Network
 from sircplus_calibration.graph.precision import quietly
-from sircplus_calibration.graph.weight_rounding import rounded_constants
 
 _WEIGHTED = ["Conv", "Gemm", "MatMul"]
 _BLOCK_STARTS = [*_WEIGHTED, "BatchNormalization", "LayerNormalization"]

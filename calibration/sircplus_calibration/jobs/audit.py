@@ -5,7 +5,7 @@ from sircplus.review.estimates import is_wrong
 from sircplus.review.folder import Review
 from sircplus_calibration.data.review_folder import read_review
 from sircplus_calibration.evaluation import production
-from sircplus_calibration.evaluation.outputs import check_outputs, write_output
+from sircplus_calibration.evaluation.outputs import check_outputs, write_outputs
 from sircplus_calibration.evaluation.production import Audit
 from sircplus_calibration.jobs.arguments import takes
 from sircplus_calibration.options import AuditOptions
@@ -20,10 +20,9 @@ def audit(options: AuditOptions) -> Audit:
 
         audit("review", labels="labels.csv").accepted_error
     """
-    outputs = [file for file in (options.json, options.html) if file]
-    if options.labels and options.labels.resolve() in [file.resolve() for file in outputs]:
+    if options.labels and options.labels.resolve() in [file.resolve() for file in options.outputs]:
         raise UsageError(f"{options.labels} holds the labels. Write the results to another file.")
-    check_outputs(outputs)
+    check_outputs(options)
     review = read_review(options.folder, **options.reading)
     volunteered = [image for image in review.images if image.label and image.label.volunteered]
     found = Audit.of(
@@ -39,10 +38,7 @@ def audit(options: AuditOptions) -> Audit:
         classes=production.by_class(review),
         periods=production.by_period(review),
     )
-    if options.json:
-        write_output(options.json, found.model_dump_json(indent=1) + "\n")
-    if options.html:
-        write_output(options.html, render("audit.html", audit=found))
+    write_outputs(options, found, lambda: render("audit.html", audit=found))
     return found
 
 

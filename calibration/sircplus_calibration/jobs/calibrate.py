@@ -12,14 +12,12 @@ from sircplus.bundle.reading import Bundle
 from sircplus.errors import UsageError
 from sircplus_calibration.execution.extraction import Extraction, extracting
 from sircplus_calibration.execution.workers import open_workers
-from sircplus_calibration.fitting.confidence.recipes import base_recipe
-from sircplus_calibration.fitting.confidence.score_names import parse_score
-from sircplus_calibration.fitting.contents import Contents
+from sircplus_calibration.fitting.confidence.recipes import base_recipe, parse_score
 from sircplus_calibration.fitting.context import Context
 from sircplus_calibration.fitting.members.classifier import FittedClassifier, fit_classifier
 from sircplus_calibration.fitting.members.graph import Graph
 from sircplus_calibration.fitting.members.lineup import Lineup, Lineups
-from sircplus_calibration.fitting.pipeline import fit_bundle
+from sircplus_calibration.fitting.pipeline import Contents, fit_bundle
 from sircplus_calibration.fitting.samples.screening import screen
 from sircplus_calibration.fitting.second_opinion import (
     choose_opinion,
@@ -28,14 +26,12 @@ from sircplus_calibration.fitting.second_opinion import (
     with_faster_opinion,
 )
 from sircplus_calibration.fitting.speed.automatic import automatic_cascades
-from sircplus_calibration.fitting.speed.candidates import load_candidates
-from sircplus_calibration.fitting.speed.cascade import given_cascades
+from sircplus_calibration.fitting.speed.cascade import given_cascades, load_candidates
 from sircplus_calibration.fitting.speed.precision import faster_precision, in_each_precision
+from sircplus_calibration.fitting.thresholds.guarantee import UnreachableTargetError
 from sircplus_calibration.fitting.thresholds.operating_point import fit_operating_point
-from sircplus_calibration.fitting.thresholds.shares import UnreachableTargetError
 from sircplus_calibration.fitting.thresholds.targets import choose_target
-from sircplus_calibration.graph.network import Network
-from sircplus_calibration.graph.probes import probe_pixels
+from sircplus_calibration.graph.network import Network, probe_pixels
 from sircplus_calibration.inputs import Inputs, load_inputs
 from sircplus_calibration.jobs.arguments import takes
 from sircplus_calibration.options import CalibrateOptions

@@ -1,24 +1,17 @@
 """The comparison job, from two bundles and the same images to their differences."""
 
-from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
-import numpy as np
-
-from sircplus.arrays import Array
 from sircplus.bundle.manifest import Manifest, Prices
 from sircplus.bundle.reading import Bundle
 from sircplus.classifier import SelectiveClassifier
-from sircplus.scores.recipe import ScoreTable
 from sircplus_calibration.evaluation import differences
-from sircplus_calibration.evaluation.image_sets import ImageSet, as_text, read_id_set, read_ood_sets
-from sircplus_calibration.evaluation.measuring import Measurer
-from sircplus_calibration.evaluation.outcomes import Outcomes
-from sircplus_calibration.evaluation.outputs import check_outputs, write_output
-from sircplus_calibration.evaluation.results import Answer, BundleComparison, Flip, FlipKind, Side
+from sircplus_calibration.evaluation.image_sets import read_id_set, read_ood_sets
+from sircplus_calibration.evaluation.measuring import Measured, measure
+from sircplus_calibration.evaluation.outputs import check_outputs, write_outputs
+from sircplus_calibration.evaluation.results import BundleComparison, Flip, Side
 from sircplus_calibration.evaluation.summary import set_facts
 from sircplus_calibration.execution.extraction import extracting
-from sircplus_calibration.execution.tasks import Workers
 from sircplus_calibration.execution.workers import open_workers
 from sircplus_calibration.jobs.arguments import takes
 from sircplus_calibration.option_groups import DEFAULT_ALPHA
@@ -27,37 +20,6 @@ from sircplus_calibration.report.page import render
 from sircplus_calibration.run_log import RunLog
 
 _PICTURES_OF_EACH_KIND = 24
-
-
-@dataclass(frozen=True)
-class _Judged:
-    """One bundle's answers. `positions` are within each row's set."""
-
-    manifest: Manifest
-    side: Side
-    outcomes: Outcomes
-    positions: Array
-
-    @property
-    def keys(self) -> Array:
-        keys: Array = (self.outcomes.sets.astype(np.int64) << 32) + self.positions
-        return keys
-
-    def shared_with(self, other: "_Judged") -> "_Judged":
-        """Keep the images that both bundles read. One's preprocessing alone may refuse some."""
-        rows, own = np.isin(self.keys, other.keys), self.outcomes
-        stages = [ScoreTable(stage).rows(rows) for stage in own.stages]
-        outcomes = Outcomes(own.point, stages, own.sets[rows], own.labels[rows])
-        return replace(self, outcomes=outcomes, positions=self.positions[rows])
-
-    def answer(self, row: int) -> Answer:
-        decisions = self.outcomes.decisions
-        return Answer(
-            accepted=decisions.accepted[row].item(),
-            predicted=self.manifest.classes[decisions.predicted[row]],
-            confidence=decisions.confidence[row].item(),
-            threshold=decisions.threshold[row].item(),
-        )
 
 
 @takes(CompareOptions)
@@ -73,65 +35,58 @@ def compare(options: CompareOptions) -> BundleComparison:
     log = RunLog(progress=options.progress)
     known = [read_id_set(options.id, bundle.manifest, options.images) for bundle in bundles]
     unknown = read_ood_sets(options.ood, options.noise_images, options.images)
-    for path in (options.old, options.new):
-        check_outputs([file for file in (options.json, options.html) if file], path)
+    check_outputs(options, options.old, options.new)
 
+    measured, sides = [], []
     with open_workers(options.device, options.ray_address) as workers:
-        old, new = (
-            _judge(bundle, [images, *unknown], options, workers, log)
-            for bundle, images in zip(bundles, known, strict=True)
-        )
-    old, new = old.shared_with(new), new.shared_with(old)
+        for bundle, images in zip(bundles, known, strict=True):
+            classifier = SelectiveClassifier.from_bundle(bundle, workers.backend, options.precision)
+            with extracting(bundle.manifest.preprocessing, workers, log, options) as extraction:
+                measured.append(measure(classifier, [images, *unknown], extraction))
+            sides.append(_side(measured[-1], log))
+    old, new = measured[0].shared_with(measured[1]), measured[1].shared_with(measured[0])
 
-    both, sets = [old.outcomes, new.outcomes], [known[1], *unknown]
-    share = options.unknown_share or new.manifest.target.unknown_share or 1 - DEFAULT_ALPHA
+    both, manifests = [old.outcomes, new.outcomes], [bundle.manifest for bundle in bundles]
+    share = options.unknown_share or manifests[1].target.unknown_share or 1 - DEFAULT_ALPHA
     share *= bool(unknown)
-    figures = differences.figure_changes(both, share, _prices(old.manifest, new.manifest))
+    figures = differences.figure_changes(both, share, _prices(*manifests))
     flipped = differences.flipped_rows(both)
     found = BundleComparison(
         created=datetime.now(UTC).isoformat(timespec="seconds"),
-        old=old.side,
-        new=new.side,
+        old=sides[0],
+        new=sides[1],
         unknown_share=share,
         figures=figures,
         ood_accepted={s.name: differences.set_change(both, n) for n, s in enumerate(unknown, 1)},
-        flips=[_flip(kind, row, old, new, sets) for kind in flipped for row in flipped[kind]],
+        flips=[
+            Flip(kind=kind, **new.image(row), old=old.answer(row), new=new.answer(row))
+            for kind, rows in flipped.items()
+            for row in rows
+        ],
         gate=differences.release_gate(figures, options.max_loss) if options.max_loss else None,
         warnings=log.warnings,
     )
 
-    if options.json:
-        write_output(options.json, found.model_dump_json(indent=1) + "\n")
-    if options.html:
-        pictures = {
-            kind: [
-                sets[both[1].sets[row]].pixels(int(new.positions[row]), new.manifest.preprocessing)
-                for row in rows[:_PICTURES_OF_EACH_KIND]
-            ]
-            for kind, rows in flipped.items()
-        }
-        write_output(options.html, render("comparison.html", found=found, pictures=pictures))
+    def page() -> str:
+        shown = {kind: rows[:_PICTURES_OF_EACH_KIND] for kind, rows in flipped.items()}
+        pictures = {kind: list(map(new.pixels, rows)) for kind, rows in shown.items()}
+        return render("comparison.html", found=found, pictures=pictures)
+
+    write_outputs(options, found, page)
     return found
 
 
-def _judge(
-    bundle: Bundle, sets: list[ImageSet], options: CompareOptions, workers: Workers, log: RunLog
-) -> _Judged:
-    manifest = bundle.manifest
-    classifier = SelectiveClassifier.from_bundle(bundle, workers.backend, options.precision)
-    with extracting(manifest.preprocessing, workers, log, options) as extraction:
-        measured = Measurer(classifier, extraction).measure(sets)
-    known, *unknown = set_facts(sets, measured, classifier.rows, log)
-    side = Side(
+def _side(measured: Measured, log: RunLog) -> Side:
+    manifest, (known, *unknown) = measured.classifier.manifest, set_facts(measured, log)
+    return Side(
         bundle_id=manifest.id,
         name=manifest.name,
         note=manifest.note,
-        precision=classifier.precision,
+        precision=measured.classifier.precision,
         target=manifest.target,
         id_set=known,
         ood_sets=unknown,
     )
-    return _Judged(manifest, side, measured.outcomes, measured.positions)
 
 
 def _prices(old: Manifest, new: Manifest) -> list[Prices]:
@@ -150,16 +105,3 @@ def _prices(old: Manifest, new: Manifest) -> list[Prices]:
         prices.model_copy(update={key: renumbered(c, each.classes) for key, c in by_class.items()})
         for each in (old, new)
     ]
-
-
-def _flip(kind: FlipKind, row: int, old: _Judged, new: _Judged, sets: list[ImageSet]) -> Flip:
-    outcomes = new.outcomes
-    images = sets[outcomes.sets[row]]
-    return Flip(
-        kind=kind,
-        set=images.name,
-        path=as_text(images.paths[new.positions[row]]) if images.paths else None,
-        label=new.manifest.classes[outcomes.labels[row]] if outcomes.inside[row] else None,
-        old=old.answer(row),
-        new=new.answer(row),
-    )

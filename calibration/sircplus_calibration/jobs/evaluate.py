@@ -10,12 +10,12 @@ from sircplus.bundle.reading import Bundle
 from sircplus.classifier import SelectiveClassifier
 from sircplus.errors import UsageError, needs_extra
 from sircplus_calibration.data.classes import Classes
+from sircplus_calibration.evaluation.comparison import measure_every_score
 from sircplus_calibration.evaluation.image_sets import read_id_set, read_ood_sets
-from sircplus_calibration.evaluation.measuring import Measurer
 from sircplus_calibration.evaluation.metrics import Costs
-from sircplus_calibration.evaluation.outputs import check_outputs, write_output
+from sircplus_calibration.evaluation.outputs import check_outputs, write_outputs
 from sircplus_calibration.evaluation.results import Evaluation
-from sircplus_calibration.evaluation.summary import mistake_rows, summarize
+from sircplus_calibration.evaluation.summary import summarize
 from sircplus_calibration.execution.extraction import extracting
 from sircplus_calibration.execution.workers import open_workers
 from sircplus_calibration.fitting.thresholds.targets import choose_prices
@@ -39,10 +39,9 @@ def evaluate(options: EvaluateOptions) -> Evaluation:
     if options.checkpoint and options.model is None:
         raise UsageError("--checkpoint holds weights for --model, which is missing. Give both.")
     opened, log = Bundle.open(options.bundle), RunLog(progress=options.progress)
-    preprocessing = opened.manifest.preprocessing
     sets = [read_id_set(options.id, opened.manifest, options.images)]
     sets += read_ood_sets(options.ood, options.noise_images, options.images)
-    check_outputs([file for file in (options.json, options.html) if file], options.bundle)
+    check_outputs(options, options.bundle)
     target = opened.manifest.target
     prices = choose_prices(options, Classes.of_bundle(opened.manifest)) or target.prices
     costs = Costs(_known_share(options, target, log), options.beta)
@@ -50,26 +49,17 @@ def evaluate(options: EvaluateOptions) -> Evaluation:
     with open_workers(options.device, options.ray_address) as workers:
         classifier = SelectiveClassifier.from_bundle(opened, workers.backend, options.precision)
         odin = None if options.model is None else _load_odin(opened, options, workers.backend)
-        parameters = classifier.stages[-1].variant.recipe.parameters.model_copy(
-            update=options.score_overrides
-        )
-        with extracting(preprocessing, workers, log, options) as extraction:
-            measured = Measurer(classifier, extraction, parameters, odin).measure(sets)
-            evaluation = summarize(
-                classifier, sets, measured, costs, prices, parameters, options.fail_above, log
-            )
+        with extracting(opened.manifest.preprocessing, workers, log, options) as extraction:
+            overrides = options.score_overrides
+            measured = measure_every_score(classifier, sets, extraction, overrides, odin)
+            evaluation = summarize(measured, costs, prices, options.fail_above, log)
 
-    if options.json:
-        write_output(options.json, evaluation.model_dump_json(indent=1) + "\n")
-    if options.html:
+    def page() -> str:
         from sircplus_calibration.report.bundle_pages import evaluation_report  # slow import
 
-        pictures = [
-            sets[measured.outcomes.sets[row]].pixels(int(measured.positions[row]), preprocessing)
-            for row in mistake_rows(measured.outcomes)
-        ]
-        page = evaluation_report(opened.manifest, evaluation, measured, pictures)
-        write_output(options.html, page)
+        return evaluation_report(evaluation, measured)
+
+    write_outputs(options, evaluation, page)
     return evaluation
 
 

@@ -8,9 +8,8 @@ from sircplus.errors import BundleError
 from sircplus_calibration.data.classes import Classes
 from sircplus_calibration.execution.extraction import extracting
 from sircplus_calibration.execution.workers import open_workers
-from sircplus_calibration.fitting.contents import Contents
 from sircplus_calibration.fitting.members.stored import refit_lineups
-from sircplus_calibration.fitting.pipeline import fit_bundle
+from sircplus_calibration.fitting.pipeline import Contents, fit_bundle
 from sircplus_calibration.fitting.samples.reviewed import read_offered
 from sircplus_calibration.fitting.samples.updating import updated_table
 from sircplus_calibration.fitting.table import Table

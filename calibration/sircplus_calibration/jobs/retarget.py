@@ -2,8 +2,7 @@
 
 from sircplus.bundle.reading import Bundle
 from sircplus.errors import UsageError
-from sircplus_calibration.fitting.contents import Contents
-from sircplus_calibration.fitting.pipeline import fit_bundle
+from sircplus_calibration.fitting.pipeline import Contents, fit_bundle
 from sircplus_calibration.fitting.thresholds.operating_point import warn_if_cascade_is_slower
 from sircplus_calibration.fitting.thresholds.targets import changed_target
 from sircplus_calibration.jobs.arguments import takes

@@ -1,21 +1,19 @@
 """The two pages that are about one bundle: its own report, and that of an evaluation."""
 
-from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from sircplus.arrays import Array
 from sircplus.bundle.manifest import Manifest, OperatingPoint
 from sircplus.bundle.reading import Bundle
 from sircplus.bundle.stored_scores import UNLABELLED
 from sircplus.scores.recipe import ScoreTable
-from sircplus_calibration.evaluation.measuring import Measured
+from sircplus_calibration.evaluation.comparison import Compared
 from sircplus_calibration.evaluation.metrics import ID, Costs, Curve
-from sircplus_calibration.evaluation.outcomes import Outcomes
-from sircplus_calibration.evaluation.reliability import held_out_reliability
+from sircplus_calibration.evaluation.outcomes import Outcomes, held_out_reliability
 from sircplus_calibration.evaluation.results import SERVED, Evaluation
+from sircplus_calibration.evaluation.summary import mistake_rows
 from sircplus_calibration.fitting.thresholds.operating_point import rate
 from sircplus_calibration.report import plots
 from sircplus_calibration.report.page import render
@@ -68,11 +66,10 @@ def calibration_report(bundle: Bundle) -> str:
     )
 
 
-def evaluation_report(
-    manifest: Manifest, evaluation: Evaluation, measured: Measured, pictures: Sequence[Array]
-) -> str:
-    """Build an evaluation's report. `pictures` are the network's input for each of its mistakes."""
-    outcomes, scores = measured.outcomes, evaluation.scores
+def evaluation_report(evaluation: Evaluation, measured: Compared) -> str:
+    """Build an evaluation's report, which shows the network's input for each of its mistakes."""
+    manifest, outcomes, scores = measured.classifier.manifest, measured.outcomes, evaluation.scores
+    pictures = map(measured.pixels, mistake_rows(outcomes))
     costs, drawn = Costs(evaluation.alpha, evaluation.beta), {}
     if outcomes.correct.any():
         curves = {"Served": measured.sweeps[SERVED].curve()} | {

@@ -17,7 +17,7 @@ from PIL import Image
 
 from sircplus.arrays import Array
 from sircplus.bundle.target_text import amount, cost_verdict, describe_target, target_options
-from sircplus_calibration.evaluation.formatting import interval, percent, points
+from sircplus_calibration.evaluation.results import interval, percent, points
 from sircplus_calibration.report import wording
 
 _THUMBNAIL = (192, 192)

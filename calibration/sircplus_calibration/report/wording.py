@@ -6,14 +6,16 @@ from sircplus.bundle.manifest import Manifest, OperatingPoint, Rate
 from sircplus.bundle.reading import Bundle
 from sircplus.bundle.target_text import amount, describe_target
 from sircplus.decision import Rule
-from sircplus_calibration.evaluation.formatting import UNDEFINED, interval, percent
 from sircplus_calibration.evaluation.production import Audit, Promise
 from sircplus_calibration.evaluation.results import (
+    UNDEFINED,
     BundleComparison,
     Change,
     Flip,
     Gate,
     ReleaseGate,
+    interval,
+    percent,
 )
 
 _COMPARED = {

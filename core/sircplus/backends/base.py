@@ -9,10 +9,9 @@ from typing import ClassVar, Literal, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
-from sircplus.arrays import Array
+from sircplus.arrays import Array, Statistics
 from sircplus.errors import InferenceError
 from sircplus.parallel import threaded_map
-from sircplus.statistics import Statistics
 
 PIXELS, LOGITS, FEATURES = "pixels", "logits", "features"
 # A bank with `axes` is searched in two steps: this many candidates along those few directions,

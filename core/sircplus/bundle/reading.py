@@ -11,7 +11,7 @@ from typing import Literal, Self
 import safetensors.numpy
 from pydantic import ValidationError
 
-from sircplus.arrays import Array, Tensors
+from sircplus.arrays import Array, Statistics, Tensors
 from sircplus.bundle.manifest import (
     FORMAT_VERSION,
     MANIFEST_FILE,
@@ -25,7 +25,6 @@ from sircplus.bundle.manifest import (
 from sircplus.bundle.stored_scores import CalibrationRows, ScoredVariant, StoredScores
 from sircplus.bundle.upgrade import missing_statistics, upgraded_document, upgraded_manifest
 from sircplus.errors import BundleError, describe
-from sircplus.statistics import Statistics
 
 _RESTORE = "Copy the bundle again, or calibrate anew."
 

@@ -8,10 +8,9 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
-from sircplus.arrays import Array, embed, unit_rows
+from sircplus.arrays import Array, Statistics, embed, unit_rows
 from sircplus.backends.base import Algebra
 from sircplus.scores.softmax import Softmax
-from sircplus.statistics import Statistics
 
 
 class Parameters(BaseModel):

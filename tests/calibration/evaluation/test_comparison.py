@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 from scipy.stats import rankdata
 
+from sircplus.arrays import Statistics
 from sircplus.backends.base import Outputs
 from sircplus.backends.cpu import CpuBackend
 from sircplus.errors import BundleError
 from sircplus.scores import Parameters
-from sircplus.statistics import Statistics
 from sircplus_calibration.evaluation.comparison import Comparison
 from sircplus_calibration.fitting.members.statistics import StatisticsFit
-from sircplus_calibration.fitting.members.sums import TrainingSums
+from sircplus_calibration.fitting.members.training import TrainingSums
 
 
 def comparison(missing):

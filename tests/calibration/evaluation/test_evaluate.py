@@ -12,8 +12,8 @@ from sircplus import SelectiveClassifier
 from sircplus.errors import UsageError
 from sircplus.scores import SCORES
 from sircplus_calibration import evaluate
-from sircplus_calibration.evaluation.noise import noise_image
-from sircplus_calibration.fitting.confidence.score_names import PAPER_COMBINATIONS
+from sircplus_calibration.evaluation.image_sets import noise_image
+from sircplus_calibration.fitting.confidence.recipes import PAPER_COMBINATIONS
 
 NOISE = {"ood": ["noise"], "noise_images": 40}
 

@@ -1,7 +1,7 @@
 import numpy as np
 from scipy.stats import chi2, norm
 
-from sircplus_calibration.evaluation.noise import noise_image
+from sircplus_calibration.evaluation.image_sets import noise_image
 
 
 def test_it_repeats_and_follows_the_papers_recipe():

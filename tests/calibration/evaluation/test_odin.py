@@ -12,7 +12,7 @@ from sircplus.images.decoding import decode
 from sircplus.images.preprocessing import Preprocessing
 from sircplus_calibration import evaluate
 from sircplus_calibration.demo.model import DigitNet
-from sircplus_calibration.evaluation.noise import noise_image
+from sircplus_calibration.evaluation.image_sets import noise_image
 from sircplus_calibration.evaluation.odin import Odin
 
 GREY = Preprocessing(size=(32, 32), resize=(32, 32), fit="squash", channels=1, mean=(1,), std=(1,))

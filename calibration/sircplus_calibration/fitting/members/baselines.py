@@ -6,7 +6,7 @@ import numpy as np
 
 from sircplus.arrays import Tensors
 from sircplus.scores.baselines import REACT_QUANTILE
-from sircplus_calibration.fitting.members.sums import TrainingSums
+from sircplus_calibration.fitting.members.training import TrainingSums
 
 
 def groups(sums: TrainingSums) -> dict[str, Callable[[TrainingSums], Tensors]]:

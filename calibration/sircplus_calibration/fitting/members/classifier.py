@@ -13,16 +13,21 @@ from sircplus.scores import Parameters
 from sircplus.scores.recipe import Recipe, ScoreTable
 from sircplus_calibration.execution.extraction import Features
 from sircplus_calibration.fitting.confidence.recipes import (
+    KNOWN_SCORES,
+    PAPER_SECONDARIES,
     fit_recipe,
     needed_scores,
     outlier_secondaries,
 )
-from sircplus_calibration.fitting.confidence.score_names import KNOWN_SCORES, PAPER_SECONDARIES
 from sircplus_calibration.fitting.context import Context
 from sircplus_calibration.fitting.members.graph import Graph
 from sircplus_calibration.fitting.members.statistics import StatisticsFit, neighbours_for
-from sircplus_calibration.fitting.members.sums import TrainingSums
-from sircplus_calibration.fitting.members.training import TopClasses, Training, read_training
+from sircplus_calibration.fitting.members.training import (
+    TopClasses,
+    Training,
+    TrainingSums,
+    read_training,
+)
 from sircplus_calibration.fitting.table import NO_ROW, Table, by_group
 
 _FOLDS, _NO_FOLD = 5, -1

@@ -5,13 +5,12 @@ from functools import cache, cached_property
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from sircplus.arrays import Array, Tensors, embed, unit_rows
+from sircplus.arrays import Array, Statistics, Tensors, embed, unit_rows
 from sircplus.backends.base import SHORTLIST
-from sircplus.backends.faiss_algebra import FaissAlgebra
+from sircplus.backends.cpu import FaissAlgebra
 from sircplus.parallel import threaded_map
-from sircplus.statistics import Statistics
 from sircplus_calibration.fitting.members import baselines
-from sircplus_calibration.fitting.members.sums import TrainingSums
+from sircplus_calibration.fitting.members.training import TrainingSums
 
 # A softmax-trained W has rows that sum to nearly zero, which would make a plain W⁺ explode.
 _WEIGHT_CUTOFF = 1e-5
@@ -42,18 +41,17 @@ class StatisticsFit:
     def __init__(self, sums: TrainingSums, head: Tensors, outliers: Array | None = None) -> None:
         self._sums, self._head = sums, head
         self._outliers = np.empty((0, 0)) if outliers is None else outliers  # their features
+        self.groups = ["head", "subspace", "bank", "centres", "embedding", *baselines.groups(sums)]
+        self.groups += ["examples", "known"] if len(self._outliers) else []
         self.statistics = Statistics(cache(self._fit))
 
     def fit_all(self, threads: int) -> dict[str, Tensors]:
-        """Every group that these rows allow, by name."""
-        names = ["head", "subspace", "bank", "centres", "embedding", *baselines.groups(self._sums)]
-        names += ["examples", "known"] if len(self._outliers) else []
+        """Fit every group that these rows allow."""
         # A decomposition gains little from more cores, so they run side by side if memory allows.
         together = min(threads, _DECOMPOSITIONS) if len(self._sums.mean) <= _WIDEST_TOGETHER else 1
         with threadpool_limits(threads // together, user_api="blas"):
-            return dict(
-                zip(names, threaded_map(self.statistics.load, names, together), strict=True)
-            )
+            fitted = threaded_map(self.statistics.load, self.groups, together)
+            return dict(zip(self.groups, fitted, strict=True))
 
     def _fit(self, group: str) -> Tensors:
         baseline = baselines.groups(self._sums).get(group)

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from sircplus.arrays import Tensors, embed
+from sircplus.arrays import Statistics, Tensors, embed
 from sircplus.backends.base import Backend, Outputs, Precision
 from sircplus.bundle.manifest import OpinionFiles, Variant
 from sircplus.bundle.reading import Bundle
@@ -14,10 +14,13 @@ from sircplus.bundle.stored_scores import StoredScores
 from sircplus.errors import UsageError
 from sircplus.members import Classifier
 from sircplus.scores.recipe import ScoreTable
-from sircplus.statistics import Statistics
 from sircplus_calibration.execution.extraction import Extraction, Features
-from sircplus_calibration.fitting.confidence.recipes import base_recipe, recentred
-from sircplus_calibration.fitting.confidence.score_names import KNOWN_SCORES, PAPER_SECONDARIES
+from sircplus_calibration.fitting.confidence.recipes import (
+    KNOWN_SCORES,
+    PAPER_SECONDARIES,
+    base_recipe,
+    recentred,
+)
 from sircplus_calibration.fitting.members.classifier import (
     FittedClassifier,
     kept_columns,

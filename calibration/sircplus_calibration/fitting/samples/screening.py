@@ -12,8 +12,7 @@ from sircplus.errors import UsageError
 from sircplus_calibration.data.checks import check_accuracy, check_claim
 from sircplus_calibration.execution.extraction import Extraction, Features
 from sircplus_calibration.fitting.members.graph import Graph
-from sircplus_calibration.fitting.members.scatter import check_width
-from sircplus_calibration.fitting.members.training import Training, read_training
+from sircplus_calibration.fitting.members.training import Training, check_width, read_training
 from sircplus_calibration.fitting.samples.independence import Independence, find_independent
 from sircplus_calibration.fitting.samples.synthetic import synthetic_block
 from sircplus_calibration.fitting.table import (

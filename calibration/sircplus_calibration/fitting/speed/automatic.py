@@ -13,12 +13,11 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 
-from sircplus.arrays import Array
+from sircplus.arrays import Array, Statistics
 from sircplus.bundle.stored_scores import UNLABELLED
 from sircplus.members import Classifier
 from sircplus.scores import Parameters
 from sircplus.scores.recipe import Recipe
-from sircplus.statistics import Statistics
 from sircplus_calibration.execution.extraction import Features
 from sircplus_calibration.fitting.confidence.recipes import fit_secondary
 from sircplus_calibration.fitting.context import Context
@@ -34,8 +33,7 @@ from sircplus_calibration.fitting.members.kernel_head import (
 from sircplus_calibration.fitting.members.lineup import Lineups
 from sircplus_calibration.fitting.members.training import TopClasses
 from sircplus_calibration.fitting.speed.cascade import cascade_milliseconds
-from sircplus_calibration.fitting.speed.int8 import Fidelity
-from sircplus_calibration.fitting.speed.precision import faster_graph
+from sircplus_calibration.fitting.speed.precision import Fidelity, faster_graph
 from sircplus_calibration.fitting.table import PROBE, by_group
 from sircplus_calibration.fitting.thresholds.exit import HELD_OUT_RANK, rank_column
 from sircplus_calibration.graph.kernel_head import with_kernel_head

@@ -1,21 +1,31 @@
 """Converting a graph to a lower precision, and keeping it only if it costs no real quality."""
 
-from dataclasses import replace
+import hashlib
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from operator import attrgetter
+from pathlib import Path
 
 import numpy as np
+import safetensors.numpy
 
 from sircplus.arrays import Array
 from sircplus.backends.base import Precision
+from sircplus.backends.onnx_runtime import ort
 from sircplus.decision import Decisions
 from sircplus.errors import UsageError
+from sircplus_calibration.execution.extraction import Extraction, Features
 from sircplus_calibration.fitting.context import Context
 from sircplus_calibration.fitting.members.classifier import FittedClassifier, fit_classifier
 from sircplus_calibration.fitting.members.graph import DroppedError, Graph
 from sircplus_calibration.fitting.members.lineup import Lineup, Lineups
 from sircplus_calibration.fitting.members.training import TopClasses
-from sircplus_calibration.fitting.speed.int8 import Fidelity, sound_int8
+from sircplus_calibration.fitting.table import Table
 from sircplus_calibration.fitting.thresholds.rules import RuleFit
-from sircplus_calibration.graph.int8 import encoder_int8
+from sircplus_calibration.graph.int8 import Quantizer, encoder_int8
+from sircplus_calibration.graph.network import Network
 from sircplus_calibration.graph.precision import in_fp16
 
 _MAX_LOSS = 0.01
@@ -24,6 +34,24 @@ _STANDARD_ERRORS = 2.5
 _RANGE_IMAGES = 100
 # Below this, handling the request takes far longer than the network does.
 _SMALLEST_GRAPH_BYTES = 1 << 20
+
+MAX_DRIFT = 0.01
+_INT8_IMAGES, _INT8_RANGE_IMAGES, _RANKING_IMAGES = 200, 32, 16
+_STRETCHES = 16
+_STRETCHES_IN_FP32 = (1, 2, 4, 8)
+_SAME_IMAGES = 0.75
+
+
+@dataclass(frozen=True)
+class Fidelity:
+    """How near a graph must stay to fp32's `answers`, which follow the table.
+
+    An encoder has no logits of its own, so there `logits` applies a head to its outputs.
+    """
+
+    answers: TopClasses
+    max_drift: float = MAX_DRIFT
+    logits: Callable[[Features], Array] = attrgetter("logits")
 
 
 def faster_precision(context: Context, exact: Graph) -> Precision | None:
@@ -45,7 +73,7 @@ def faster_graph(
     try:
         with context.log.step(f"{exact.network.name}: converting to {precision}"):
             if precision == "int8" and fidelity:
-                content, share = sound_int8(table, exact.network, fidelity, extraction)
+                content, share = _sound_int8(table, exact.network, fidelity, extraction)
             else:
                 samples = extraction.pixels(table.images[table.fitting][:_RANGE_IMAGES].tolist())
                 convert = encoder_int8 if precision == "int8" else in_fp16
@@ -128,3 +156,68 @@ def _check(finding: str, losses: Array) -> None:
     if is_harm(losses):
         points = f"{100 * losses.mean():.1f} points"
         raise DroppedError(f"It {finding.format(points)}; the limit is {100 * _MAX_LOSS:g}.")
+
+
+def _sound_int8(
+    table: Table, network: Network, fidelity: Fidelity, extraction: Extraction
+) -> tuple[bytes, float]:
+    """The graph, and the share of its layers that stay in fp32. No hold-out image shapes it.
+
+    A new graph would have to see every image again, so the last run's is kept for as long as the
+    images that shaped it are mostly the same, and none of them is now held out.
+    """
+    rows, cache = table.surely_fitting[:_INT8_IMAGES], extraction.cache
+    graph_hash = hashlib.sha256(network.graph).hexdigest()
+    setting = f"int8 {graph_hash} {fidelity.max_drift} {ort.__version__} {version('sircplus')}"
+    if cache and (found := cache.get(setting, [b"graph"])):
+        last = safetensors.numpy.load(found[b"graph"])
+        same = np.isin(table.digests[rows], last["images"]).mean() >= _SAME_IMAGES
+        if same and not np.isin(table.digests[table.held_out], last["images"]).any():
+            return last["content"].tobytes(), float(last["share_in_fp32"])
+
+    def logits(graph: bytes, pixels: Array) -> Array:
+        return fidelity.logits(extraction.run(graph, pixels))
+
+    pixels = extraction.pixels(table.images[rows].tolist())
+    exact = fidelity.answers.rows(rows)
+    content, share = _closest_int8(network, pixels, exact, logits, fidelity.max_drift)
+    if cache:
+        entry = {
+            "images": table.digests[rows],
+            "content": np.frombuffer(content, np.uint8),
+            "share_in_fp32": np.array(share),
+        }
+        cache.put(setting, {b"graph": safetensors.numpy.save(entry)})
+    return content, share
+
+
+def _closest_int8(
+    network: Network,
+    pixels: Array,
+    exact: TopClasses,
+    logits: Callable[[bytes, Array], Array],
+    max_drift: float,
+) -> tuple[bytes, float]:
+    """The whole graph, or else with more and more of its worst stretches of layers in fp32."""
+    with tempfile.TemporaryDirectory() as folder:
+        quantizer = Quantizer(network, pixels[:_INT8_RANGE_IMAGES], Path(folder))
+        content = quantizer.graph()
+        if exact.drift(logits(content, pixels)) <= max_drift:
+            return content, 0
+
+        blocks, few = range(len(quantizer.blocks)), pixels[:_RANKING_IMAGES]
+        count = min(_STRETCHES, len(blocks))
+        stretches = [set(stretch) for stretch in np.array_split(blocks, count)]
+        before = logits(network.graph, few)
+
+        def error_alone(stretch: set[int]) -> float:
+            return float((logits(quantizer.graph({*blocks} - stretch), few) - before).var(1).mean())
+
+        stretches.sort(key=error_alone, reverse=True)
+        for worst in (number for number in _STRETCHES_IN_FP32 if 2 * number <= count):
+            in_fp32 = set[int]().union(*stretches[:worst])
+            content = quantizer.graph(in_fp32)
+            if exact.drift(logits(content, pixels)) <= max_drift:
+                sizes = np.array(list(map(len, quantizer.blocks)))
+                return content, float(sizes[list(in_fp32)].sum() / sizes.sum())
+    raise DroppedError("It changes the answers too much, also with its worst layers in fp32.")

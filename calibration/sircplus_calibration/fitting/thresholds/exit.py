@@ -6,7 +6,7 @@ from scipy.optimize import isotonic_regression
 from sircplus.arrays import Array
 from sircplus.bundle.manifest import Prices, Target
 from sircplus.bundle.stored_scores import CalibrationRows, StoredScores
-from sircplus.decision import Rule, before_threshold
+from sircplus.decision import Rule
 from sircplus.scores.recipe import ScoreTable
 from sircplus_calibration.fitting.table import Table
 from sircplus_calibration.fitting.thresholds.costs import mistake_costs
@@ -52,7 +52,7 @@ def choose_exit(
     def outcome(exit_confidence: float | None) -> Array | None:
         """What should stay low: the shares not answered rightly, answered wrongly, and of each
         kind of unknown image accepted."""
-        answers = before_threshold(stages, exit_confidence)
+        answers = Rule(np.inf, exit_confidence).decide(stages)  # an early exit passes any threshold
         right = answers.predicted == labels
         threshold = _planned_threshold(answers.confidence, right, target)
         if not np.isfinite(threshold):

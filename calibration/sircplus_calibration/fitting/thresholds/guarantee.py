@@ -1,26 +1,42 @@
-"""A threshold under which the error among accepted images is at most E, with 95% confidence.
-
-Learn-then-Test (Angelopoulos et al.): each candidate threshold is the hypothesis "its error
-exceeds E", tested by an exact binomial test on the hold-out rows. The other rows propose the
-candidates, and the one most likely to pass. They are tested from strict to lenient. Most of the
-5% is granted at that likeliest one and the rest at four fixed places; a test that succeeds hands
-its share on to the next, and one that fails loses it. So the chance of any false success stays
-within 5%.
-"""
+"""Thresholds that keep a promise on new images: an accepted share, or a bound on the error."""
 
 import math
 from dataclasses import dataclass
+from fractions import Fraction
 
 import numpy as np
 from scipy.stats import binom
 
 from sircplus.arrays import Array
-from sircplus_calibration.fitting.thresholds.shares import UnreachableTargetError
+from sircplus.errors import UsageError
 
 RISK = 0.05
 _COVERAGES = np.arange(5, 101)
 _FIXED_GRANTS = 0.1 * np.isin(_COVERAGES, (30, 50, 70, 90))
 _MOST_MORE_DATA = 1000
+
+
+class UnreachableTargetError(UsageError):
+    """The validation data cannot support the target."""
+
+
+def rows_needed(share: float) -> int:
+    """The fewest rows from which `share_threshold` can promise this share."""
+    return math.ceil(1 / (1 - Fraction(str(share)))) - 1
+
+
+def share_threshold(confidences: Array, share: float, what: str = "images") -> float:
+    """The ⌊(1 − share)(n + 1)⌋-th smallest value: a new one reaches it with probability ≥ share."""
+    # In exact fractions: in floating point ⌊(1 − 0.9)·100⌋ is 9.
+    rank = math.floor((1 - Fraction(str(share))) * (len(confidences) + 1))
+    if rank < 1:
+        most = 100 * len(confidences) // (len(confidences) + 1) / 100
+        raise UnreachableTargetError(
+            f"A threshold that accepts {100 * share:g}% needs at least {rows_needed(share)} {what} "
+            f"in --val, and there are {len(confidences)}. Add images (a few hundred give a steady "
+            f"threshold), or ask for at most {most:g}."
+        )
+    return float(np.partition(confidences, rank - 1)[rank - 1])
 
 
 @dataclass(frozen=True)
@@ -45,7 +61,14 @@ def guaranteed_threshold(
     *,
     advice: bool = True,
 ) -> float:
-    """The most lenient candidate that passes. +∞ is always accepted, and −∞ never."""
+    """The threshold under which at most `max_error` of answers are wrong, but for that `risk`.
+
+    Learn-then-Test (Angelopoulos et al.): each candidate threshold is the hypothesis "its error
+    exceeds the bound", tested by an exact binomial test on the hold-out. The other rows propose the
+    candidates, and the one most likely to pass. They are tested from strict to lenient. Most of the
+    risk is granted at that likeliest one and the rest at four fixed places. A test that succeeds
+    hands its share on to the next, and one that fails loses it. +∞ is always accepted, −∞ never.
+    """
     proposers = confidence[~held_out & np.isfinite(confidence)]
     if not len(proposers):
         raise UnreachableTargetError("No validation image is left for a threshold to decide.")

@@ -1,23 +1,38 @@
 """From stored scores and a target to the thresholds, the cascade's exit and the expected rates."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
 
 import numpy as np
 from scipy.stats import binomtest
 
 from sircplus.arrays import Array
+from sircplus.backends.base import Precision
 from sircplus.bundle.chance_fit import ASSUMED_UNKNOWNS, Evidence, fit_chances
-from sircplus.bundle.manifest import Expected, OperatingPoint, Prices, Rate, Target, Usual
+from sircplus.bundle.manifest import (
+    Alternative,
+    Expected,
+    OperatingPoint,
+    Prices,
+    Rate,
+    Target,
+    Usual,
+)
 from sircplus.bundle.reading import Bundle
 from sircplus.bundle.stored_scores import UNLABELLED, CalibrationRows, ScoredVariant
 from sircplus.decision import Decisions, Rule
 from sircplus.errors import UsageError
 from sircplus.reasons import fit_usual, reasons
 from sircplus_calibration.fitting.thresholds.costs import folds, image_costs, mean_cost, mixed
+from sircplus_calibration.fitting.thresholds.guarantee import UnreachableTargetError
 from sircplus_calibration.fitting.thresholds.rules import RuleFit
 from sircplus_calibration.run_log import RunLog, logger
 
 _WIDE_INTERVAL = 0.1
+
+_RECALLS, _COVERAGES = (0.95, 0.8), (0.95, 0.8, 0.5)
+_MAX_ERRORS = (0.01, 0.02, 0.05, 0.1, 0.2)
+_EXAMPLE_PRICES = Prices(wrong=10, review=1)
 
 
 def fit_operating_point(
@@ -133,3 +148,43 @@ def _expected(fit: RuleFit, rule: Rule, usual: Usual) -> Expected:
         accepted_error=rate(~correct[accepted]) if rows.labelled and accepted.any() else None,
         cost=cost,
     )
+
+
+def fit_alternatives(
+    lineups: dict[Precision, list[ScoredVariant]], rows: CalibrationRows, own: Target, tried: int
+) -> tuple[Alternative, ...]:
+    """The bundle's own target and a few others that it can meet, from most answers to fewest."""
+
+    def reachable(*targets: Target) -> Iterator[Alternative]:
+        for plain in targets:
+            target = plain.model_copy(update={"always_review": own.always_review})
+            fits = [RuleFit(stages, rows, target, tried) for stages in lineups.values()]
+            try:  # `retarget` must succeed in every precision
+                rules = [fit.rule(advice=False) for fit in fits]
+            except UnreachableTargetError:
+                continue
+            fit, rule = fits[-1], rules[-1]  # the fastest precision's
+            decisions = rule.decide(fit.columns)
+            accepted, cost = decisions.accepted, None
+            wrong = ~rows.correct(decisions.predicted)[accepted]
+            if own.prices:
+                judged = judged_decisions(fit, rule)
+                cost = expected_cost(judged, fit.stages[-1], rows, own.prices, own.unknown_share)
+            yield Alternative(
+                target=target,
+                answered=float(accepted.mean()),
+                wrong=float(wrong.mean()) if rows.labelled and len(wrong) else None,
+                cost=cost and cost.value,
+            )
+
+    if rows.labelled:
+        recalls = (Target(kind="recall", value=value) for value in _RECALLS)
+        found = [*reachable(own, *recalls, Target(kind="coverage", value=_COVERAGES[-1]))]
+        bounds = (Target(kind="max_error", value=value, by_class=True) for value in _MAX_ERRORS)
+        found += islice(reachable(*bounds), 1)
+        if not own.prices:
+            found += reachable(Target.of_prices(_EXAMPLE_PRICES))
+    else:
+        found = [*reachable(own, *(Target(kind="coverage", value=value) for value in _COVERAGES))]
+    distinct = {each.target.model_dump_json(): each for each in found}
+    return tuple(sorted(distinct.values(), key=lambda each: -each.answered))

@@ -12,8 +12,12 @@ from sircplus.bundle.stored_scores import CalibrationRows, ScoredVariant
 from sircplus.decision import Rule
 from sircplus_calibration.fitting.thresholds.costs import cost_thresholds, thresholds_at
 from sircplus_calibration.fitting.thresholds.exit import choose_exit
-from sircplus_calibration.fitting.thresholds.guarantee import RISK, guaranteed_threshold
-from sircplus_calibration.fitting.thresholds.shares import UnreachableTargetError, share_threshold
+from sircplus_calibration.fitting.thresholds.guarantee import (
+    RISK,
+    UnreachableTargetError,
+    guaranteed_threshold,
+    share_threshold,
+)
 
 
 class RuleFit:

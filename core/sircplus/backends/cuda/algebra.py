@@ -6,10 +6,9 @@ import numpy as np
 import onnx.numpy_helper
 import onnx.parser
 
-from sircplus.arrays import Array, Tensors
+from sircplus.arrays import Array, Statistics, Tensors
 from sircplus.backends.base import SHORTLIST
 from sircplus.backends.cuda.session import GpuSession
-from sircplus.statistics import Statistics
 
 _RESIDUAL = """
     inside = Gemm<transB = 1>(given, axes)

@@ -12,14 +12,13 @@ from typing import Self
 
 import numpy as np
 
-from sircplus.arrays import Array
+from sircplus.arrays import Array, Statistics
 from sircplus.backends.base import Algebra, Backend, Demand, Engine, Turn, without_batch_effects
 from sircplus.backends.cuda.driver import device_memories
 from sircplus.backends.cuda.session import BATCH_SIZES, GpuSession, provider
 from sircplus.backends.onnx_runtime import FATAL_ONLY, open_session, ort
 from sircplus.errors import DeviceError
 from sircplus.process import available_cores, available_memory
-from sircplus.statistics import Statistics
 
 _PATIENCE_SECONDS = 0.03
 # A worker with ResNet-50 takes 1.1 and 1.7 GB. The rest is for larger models, reloads and uploads.
