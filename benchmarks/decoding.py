@@ -1,31 +1,32 @@
-"""The memory that a decode reserves against what it takes, and how soon heavy files are refused.
+"""The memory that a decode may use against what it takes, and what hostile files cost.
 
 python -m benchmarks.decoding [--megapixels 12] [--only TEXT] [--keep FOLDER]
 
-Linux only. Fails if a decode takes more than it reserved, or a refusal takes over a second.
+Linux only. Memory and time include the decoding child's. Fails if an honest file is refused, or
+any decode takes more memory than it reserved.
 """
 
 import argparse
-import multiprocessing
 import re
 import sys
 import tempfile
 import time
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 from PIL import Image, ImageCms
 
-from sircplus.errors import ImageTooLargeError
-from sircplus.images.decoding import decode
+from sircplus.errors import ImageError
+from sircplus.images.decoding import decode_views
 from sircplus.images.preprocessing import Preprocessing
-from tests.support.heavy_images import PAST_A_LIMIT, jpeg_with_scans, saved, small
+from tests.support.heavy_images import HOSTILE, saved, small
 
 MODEL = Preprocessing(size=(224, 224), resize=(256, 256), mean=(0, 0, 0), std=(1, 1, 1))
-REFUSAL_SECONDS = 1
 MEGABYTE = 1 << 20
 
 
@@ -84,22 +85,38 @@ def cases() -> dict[str, tuple[str, str, dict[str, Any]]]:
     }
 
 
-def resident(field: str) -> int:
-    return 1024 * int(Path("/proc/self/status").read_text().split(f"{field}:")[1].split()[0])
+def resident(processes: list[psutil.Process]) -> int:
+    total = 0
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            total += process.memory_info().rss
+    return total
 
 
-def measure(path: Path, kind: str) -> tuple[int, int, float, str]:
-    """The bytes reserved, the growth to the peak, the seconds and any refusal of one decode."""
-    Image.MAX_IMAGE_PIXELS = None  # as in the service
-    decode(small(kind), MODEL)  # the libraries' code is paged in once for each process
-    data, reserved, refusal = path.read_bytes(), [0], ""
-    Path("/proc/self/clear_refs").write_text("5")  # restarts the record of the peak
-    before, start = resident("VmRSS"), time.perf_counter()
-    try:
-        decode(data, MODEL, reserve=lambda size: nullcontext(reserved.append(size)))
-    except ImageTooLargeError as error:
-        refusal = str(error)
-    return reserved[-1], resident("VmHWM") - before, time.perf_counter() - start, refusal
+def measure(data: bytes, kind: str) -> tuple[int, int, float, str]:
+    """The bytes reserved, the growth to the sampled peak, the seconds and any refusal."""
+    for warming in (small("PNG"), small(kind)):  # start a child, and page the codec's code in
+        decode_views(warming, [MODEL])
+    processes, reserved = [psutil.Process(), *psutil.Process().children()], [0]
+    before = peak = resident(processes)
+    start = time.perf_counter()
+    with ThreadPoolExecutor(1) as thread:
+        decoding = thread.submit(
+            decode_views, data, [MODEL], reserve=lambda n: nullcontext(reserved.append(n) or n)
+        )
+        while not decoding.done():
+            peak = max(peak, resident(processes))
+            time.sleep(0.001)
+    refusal = error.code if isinstance(error := decoding.exception(), ImageError) else ""
+    return max(reserved), peak - before, time.perf_counter() - start, refusal
+
+
+def files(megapixels: float) -> Iterator[tuple[str, str, Callable[[], bytes]]]:
+    """Each file's name, its format, and what makes it."""
+    for name, (kind, mode, options) in cases().items():
+        yield name, kind, lambda: saved(photo(megapixels, mode), kind, **options)  # noqa: B023
+    for name, (_, make) in HOSTILE.items():
+        yield f"hostile: {name}", "JPEG", make
 
 
 def main() -> int:
@@ -108,40 +125,19 @@ def main() -> int:
     parser.add_argument("--only", default="", help="a pattern for the names of the files to try")
     parser.add_argument("--keep", type=Path, help="a folder in which the files are kept and reused")
     arguments = parser.parse_args()
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["sircplus.images.decoding"])
     failures = 0
-    with tempfile.TemporaryDirectory() as scratch, context.Pool(1, maxtasksperchild=1) as pool:
-
-        def run(name: str, kind: str, make: Callable[[], bytes]) -> tuple[int, int, float, str]:
+    print("| File | Reserved, MB | Peak, MB | Seconds | Refusal |\n|---|--:|--:|--:|---|")
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, kind, make in files(arguments.megapixels):
+            if not re.search(arguments.only, name):
+                continue
             path = Path(arguments.keep or scratch, f"{name} {arguments.megapixels:g}")
             if not path.exists():
                 path.write_bytes(make())
-            return pool.apply(measure, (path, kind))
-
-        print("| File | Reserved, MB | Peak, MB | Ratio | Seconds |\n|---|--:|--:|--:|--:|")
-        for name, (kind, mode, options) in cases().items():
-            if re.search(arguments.only, name):
-                reserved, peak, seconds, _ = run(
-                    name,
-                    kind,
-                    lambda: saved(photo(arguments.megapixels, mode), kind, **options),  # noqa: B023
-                )
-                failures += peak > reserved
-                sizes = f"{reserved / MEGABYTE:.1f} | {peak / MEGABYTE:.1f}"
-                print(f"| {name} | {sizes} | {reserved / peak:.2f} | {seconds:.2f} |", flush=True)
-
-        print("\n| File | Limit | Peak, MB | Milliseconds |\n|---|---|--:|--:|")
-        large = ("jpeg-scans", lambda: jpeg_with_scans(1000, side=10_000))
-        for name, (limit, make) in {
-            **PAST_A_LIMIT,
-            "100-megapixel JPEG with 1,000 scans": large,
-        }.items():
-            if re.search(arguments.only, f"refused: {name}"):
-                _, peak, seconds, refusal = run(name, "JPEG", make)
-                failures += limit not in refusal or seconds > REFUSAL_SECONDS
-                named = limit if limit in refusal else "not refused"
-                print(f"| {name} | {named} | {peak / MEGABYTE:.0f} | {1000 * seconds:.0f} |")
+            reserved, peak, seconds, refusal = measure(path.read_bytes(), kind)
+            failures += peak > reserved + MEGABYTE or (name in cases() and bool(refusal))
+            sizes = f"{reserved / MEGABYTE:.0f} | {peak / MEGABYTE:.0f}"
+            print(f"| {name} | {sizes} | {seconds:.2f} | {refusal} |", flush=True)
     return int(failures > 0)
 
 

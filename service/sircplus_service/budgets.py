@@ -19,7 +19,7 @@ class Budget:
 
     @property
     def used(self) -> int:
-        """By all workers."""
+        """What all workers hold."""
         return sum(self._held[:])
 
     @property
@@ -28,15 +28,15 @@ class Budget:
         return self._held[self._worker]
 
     def add(self, size: int) -> None:
-        """A negative size gives bytes back."""
+        """Count bytes as held, or with a negative size give them back."""
         self._held[self._worker] += size
 
     def take(self, size: int, ceiling: float) -> bool:
-        """Checked again once it is counted, so that two workers cannot both take the last room."""
+        """Hold `size` bytes, unless that would take the total past `ceiling`."""
         if self.used + size > ceiling:
             return False
         self.add(size)
-        if not (fits := self.used <= ceiling):
+        if not (fits := self.used <= ceiling):  # another worker took the last room meanwhile
             self.add(-size)
         return fits
 
@@ -49,7 +49,7 @@ class Ledger(NamedTuple):
 
     @classmethod
     def shared_by(cls, workers: int) -> Self:
-        """To be passed to each of their processes as it starts."""
+        """A new ledger, to pass to each worker's process as it starts."""
         return cls(RawArray("q", workers), RawArray("q", workers))
 
     def write_off(self, worker: int) -> None:

@@ -12,6 +12,7 @@ logger = logging.getLogger(__name__)
 
 _USABLE = 0.95  # the rest is for libraries' code and the kernel's buffers
 _LANE_BYTES = 48 * MEGABYTE  # a batch's activations
+_DECODER_BYTES = 64 * MEGABYTE  # a thread's decoding processes, three at most, while idle
 _CONNECTION_BYTES = 64 * 1024
 _LEAST_SPARE = 256 * MEGABYTE
 
@@ -29,12 +30,14 @@ class Shares(NamedTuple):
 
 
 def share_out(settings: Settings, used: int, bundle: int, image: int) -> Shares:
-    """For a worker that has `used` so many bytes, `bundle` of them for a model whose inputs take
-    `image` bytes for each image."""
+    """Divide a worker's spare memory among its limits.
+
+    It has `used` so many bytes, `bundle` of them for a model whose input takes `image` bytes.
+    """
     limit = MEGABYTE * settings.max_memory_mb if settings.max_memory_mb else available_memory()
     reload = 1.5 * bundle
     queue = 2 * settings.max_queue * image  # of single images, and of batches
-    working = used + reload + queue + _LANE_BYTES * settings.worker_threads
+    working = used + reload + queue + (_LANE_BYTES + _DECODER_BYTES) * settings.worker_threads
     spare = _USABLE * limit / settings.worker_count - working
     if spare < _LEAST_SPARE:
         logger.warning(
@@ -55,13 +58,13 @@ def share_out(settings: Settings, used: int, bundle: int, image: int) -> Shares:
 
 
 def unmap_large_blocks() -> None:
-    """Left alone, glibc learns to keep freed blocks of up to 32 MB, for each thread apart."""
+    """Return large freed blocks to the system. Left alone, glibc keeps them for each thread."""
     if _GLIBC:
         _GLIBC.mallopt(_M_MMAP_THRESHOLD, 8 * MEGABYTE)  # above a batch of pixels
         _GLIBC.mallopt(_M_TRIM_THRESHOLD, 16 * MEGABYTE)
 
 
 def release_freed_memory() -> None:
-    """After work that freed many small blocks. It takes milliseconds."""
+    """Return small freed blocks to the system. It takes milliseconds."""
     if _GLIBC:
         _GLIBC.malloc_trim(0)

@@ -14,7 +14,7 @@ import pytest
 from sircplus import SelectiveClassifier
 from sircplus.backends.cuda import backend as cuda
 from sircplus_service.inference.batcher import Batcher, DecodedImage
-from sircplus_service.inference.fair_queue import FairQueue
+from sircplus_service.inference.scheduling import FairQueue
 from sircplus_service.observability.metrics import Metrics
 
 LANES = 3

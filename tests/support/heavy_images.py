@@ -132,7 +132,7 @@ def _flat(kind, side):
 
 
 # What the file is: the limit that it breaks, and how to make it.
-PAST_A_LIMIT = {
+HOSTILE = {
     "JPEG with 1,000 scans": ("jpeg-scans", lambda: jpeg_with_scans(1000)),
     "JPEG of empty comments": (
         "jpeg-markers",

@@ -1,7 +1,6 @@
 """Colour management: whatever space a file declares, the model sees sRGB."""
 
 import io
-import re
 from collections.abc import Callable
 from functools import lru_cache
 
@@ -9,7 +8,6 @@ import numpy as np
 from PIL import Image, ImageCms
 
 from sircplus.arrays import Array
-from sircplus.images import limits
 
 # Code points and chromaticities (red, green, blue; all with a D65 white) of ITU-T H.273.
 _BT709 = ((0.64, 0.33), (0.30, 0.60), (0.15, 0.06))
@@ -18,41 +16,24 @@ _WIDE_PRIMARIES = {
     12: ((0.680, 0.320), (0.265, 0.690), (0.150, 0.060)),
 }
 _D65 = (0.3127, 0.3290)
-_LINEAR, _PQ, _HLG = 8, 16, 18
+_OTHER_CURVES = _LINEAR, _PQ, _HLG = 8, 16, 18
 _REFERENCE_WHITE_NITS = 203
-_MOST_PROFILE_TAGS = 100  # that Little CMS reads
-_MOST_CACHED_BYTES = 1 << 20  # the cache outlives a decode's reservation
 
 CodePoints = tuple[int, int]
 Conversion = Callable[[Image.Image], Image.Image]
 
 
-def check_profile(profile: bytes) -> None:
-    """Bound the work of reading an ICC profile. Only its floating-point tags can be any length."""
-    limits.check("icc-bytes", len(profile))
-    if b"mpet" not in profile:
-        return
-    tags = min(int.from_bytes(profile[128:132]), _MOST_PROFILE_TAGS)
-    for entry in range(132, 132 + 12 * tags, 12):
-        start = int.from_bytes(profile[entry + 4 : entry + 8])
-        if profile.startswith(b"mpet", start):
-            limits.check("icc-steps", int.from_bytes(profile[start + 12 : start + 16]))
-            break_points = re.findall(rb"(?s)curf(?=....(..))", profile)
-            limits.check("icc-steps", int.from_bytes(max(break_points, default=b"")))
-
-
 def conversion_to_srgb(
     mode: str, *, profile: bytes | None, code_points: CodePoints | None, gamma: float
 ) -> Conversion | None:
-    """What makes `L` or `RGB` in sRGB of an `L`, `RGB`, `CMYK` or `LAB` picture, if anything.
+    """The conversion of an `L`, `RGB`, `CMYK` or `LAB` picture to sRGB, or None if it is that.
 
-    `gamma` is 0 if unstated.
+    `code_points` are the primaries and the transfer curve. `gamma` is 0 if unstated.
     """
     if profile and mode != "LAB":
-        build = _cached_transform if len(profile) <= _MOST_CACHED_BYTES else _profile_transform
-        if (transform := build(profile, mode)) is not None:
+        if (transform := _profile_transform(profile, mode)) is not None:
             return transform.apply
-    elif code_points and needs_conversion(code_points):
+    elif code_points and (code_points[0] in _WIDE_PRIMARIES or code_points[1] in _OTHER_CURVES):
         return lambda picture: _from_code_points(picture.convert("RGB"), *code_points)
     elif gamma > 0 and abs(gamma * 2.2 - 1) > 0.05:
         levels = _encode_srgb(np.linspace(0, 1, 256) ** (1 / gamma)).tolist()
@@ -60,11 +41,7 @@ def conversion_to_srgb(
     return None if mode in ("L", "RGB") else lambda picture: picture.convert("RGB")
 
 
-def needs_conversion(code_points: CodePoints) -> bool:
-    """Whether these primaries and this transfer curve differ from sRGB's by more than a shade."""
-    return code_points[0] in _WIDE_PRIMARIES or code_points[1] in (_LINEAR, _PQ, _HLG)
-
-
+@lru_cache(maxsize=16)
 def _profile_transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
     """None for a profile that is sRGB in effect, or that viewers would ignore as broken."""
     try:
@@ -76,6 +53,7 @@ def _profile_transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform 
             flags=ImageCms.Flags.NOCACHE,  # its one-pixel cache is not safe across threads
         )
     except (OSError, ImageCms.PyCMSError):
+        bytes(8 * len(profile) + (1 << 20))  # raises if what Little CMS lacked was memory
         return None
     if mode == "CMYK":
         return transform
@@ -84,9 +62,6 @@ def _profile_transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform 
     chart = chart.convert(mode)
     change = np.asarray(transform.apply(chart), dtype=int) - np.asarray(chart.convert("RGB"))
     return transform if np.abs(change).mean() > 0.5 else None
-
-
-_cached_transform = lru_cache(maxsize=16)(_profile_transform)
 
 
 def _from_code_points(picture: Image.Image, primaries: int, transfer: int) -> Image.Image:

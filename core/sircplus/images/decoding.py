@@ -1,64 +1,56 @@
-"""The one decoder behind calibration, evaluation, batch prediction and the service."""
+"""The one decoder behind calibration, evaluation, batch prediction and the service.
+
+An ordinary JPEG is decoded in this process. Any other file may cost far more than its size
+suggests, so a child process decodes it, within limits that follow its pixel count.
+"""
 
 import math
 import os
-import struct
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
-from PIL import Image, JpegImagePlugin, UnidentifiedImageError
+import pillow_heif
+from PIL import AvifImagePlugin, Image, ImageFile, JpegImagePlugin
 
 from sircplus.arrays import Array
 from sircplus.errors import ImageError, ImageTooLargeError, SircplusError, UnsupportedImageError
-from sircplus.images import colour, depth, limits
-from sircplus.images.formats import chunked, heif, jpeg, tiff
-from sircplus.images.formats.opened import Opened, area, stored_bytes
+from sircplus.images import child
 from sircplus.images.from_array import as_picture
+from sircplus.images.headers import canvas_size, is_ordinary_jpeg, open_picture
 from sircplus.images.pillow_warnings import reading
 from sircplus.images.preprocessing import Preprocessing
-from sircplus.images.showing import as_shown, showing_bytes
+from sircplus.images.showing import ValueRange, as_shown, deep_ranges
 
 Image.init()
+pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
 
 ImageSource = bytes | str | os.PathLike[str] | Image.Image | Array
-Reserve = Callable[[int], AbstractContextManager[object]]
+Reserve = Callable[[int], AbstractContextManager[int]]
+Result = TypeVar("Result")
+Size = tuple[int, int]
 
-MAX_PIXELS = limits.MAX_PIXELS
+FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF")
 SIGNATURE_BYTES = 16
-
-_OPENERS = {
-    "JPEG": jpeg.open_jpeg,
-    "PNG": chunked.open_png,
-    "WEBP": chunked.open_webp,
-    "GIF": chunked.open_gif,
-    "BMP": chunked.open_bmp,
-    "TIFF": tiff.open_tiff,
-    "AVIF": heif.open_heif,
-    "HEIF": heif.open_heif,
-}
-FORMATS = tuple(_OPENERS)
+MAX_PIXELS, MAX_SIDE = 120_000_000, 100_000
 
 # A JPEG is decoded at reduced size only while the final resize still has detail to filter.
 _DRAFT_MARGIN = 1.4
 _DRAFT_MIN_SIDE = 320
-# For what is too small to count, and for the allocator's rounding.
-_SPARE_BYTES, _SPARE_SHARE = 1 << 19, 0.02
+
+# What a child may use. `benchmarks/decoding.py` shows how much of it real files need.
+_BASE_BYTES, _FILE_COPIES = 32 << 20, 3
+_BYTES_PER_PIXEL = dict.fromkeys(FORMATS, 24) | {"PNG": 13, "GIF": 13, "BMP": 13, "JPEG": 16}
+_BASE_SECONDS, _SECONDS_PER_MEGAPIXEL, _SECONDS_PER_MEGABYTE = 1, 0.25, 0.25
+_FIRST_SIZE = (640, 480)  # assumed until a child has read the header
+_PIXELS_PER_THREAD, _MOST_THREADS = 3_000_000, 4  # each thread's stack counts as memory
 
 
-def decode(
-    source: ImageSource,
-    preprocessing: Preprocessing,
-    *,
-    max_pixels: int = MAX_PIXELS,
-    reserve: Reserve = nullcontext,
-) -> Array:
-    """The model's uint8 input for an image, as a viewer would show it.
-
-    `reserve` is entered once, with the most bytes that the decode will take beside the file's own.
-    That memory is freed before it is left.
-    """
-    return decode_views(source, [preprocessing], max_pixels=max_pixels, reserve=reserve)[0]
+def decode(source: ImageSource, preprocessing: Preprocessing) -> Array:
+    """The model's uint8 input for an image, as a viewer would show it."""
+    return decode_views(source, [preprocessing])[0]
 
 
 def decode_views(
@@ -68,30 +60,35 @@ def decode_views(
     max_pixels: int = MAX_PIXELS,
     reserve: Reserve = nullcontext,
 ) -> list[Array]:
-    """Like `decode`, for several networks. The first view alone decides how the file is decoded."""
-    preprocessing = views[0]
-    with _failures_as_image_errors(), reading(source):
-        opened = _open(source, max_pixels, keep_depth=preprocessing.value_range is not None)
-        ours = opened.picture is not source
-        if ours and preprocessing.interpolation != "nearest":
-            side = max(_DRAFT_MIN_SIDE, math.ceil(_DRAFT_MARGIN * max(preprocessing.resize)))
-            opened.picture.draft(None, (side, side))
-        with reserve(max(_peak_bytes(opened, view, ours=ours) for view in views)):
-            try:
-                if opened.before_loading:
-                    opened.before_loading()
-                return _viewed(as_shown(opened, preprocessing.value_range, ours=ours), views)
-            finally:
-                del opened
+    """Like `decode`, for several networks. The first view alone decides how the file is decoded.
+
+    Each attempt at a file runs inside `reserve`. That is given the bytes of memory that the
+    attempt may use, and yields how many of them it grants.
+    """
+    with _decoding(source):
+        image = _file_or_picture(source, keep_depth=views[0].value_range is not None)
+        if isinstance(image, Image.Image):
+            _check_size(image.size, max_pixels)
+            return _viewed(image, views)
+        # A program may tell Pillow to pad truncated files with grey. The child never does.
+        padding = ImageFile.LOAD_TRUNCATED_IMAGES
+        if format_of(image) == "JPEG" and is_ordinary_jpeg(image) and not padding:
+            picture = open_picture(image, "JPEG")
+            _check_size(picture.size, max_pixels)
+            _draft(picture, views[0])
+            wanted = _picture_bytes("JPEG", picture.size, views)
+            with reserve(wanted) as granted, closing(picture):
+                if granted >= wanted:
+                    return _viewed(picture, views)
+        return _in_child(partial(_viewed, views=views), image, views, max_pixels, reserve)
 
 
-def deep_extremes(path: Path) -> tuple[depth.ValueRange, depth.ValueRange] | None:
+def deep_extremes(path: Path) -> tuple[ValueRange, ValueRange] | None:
     """The actual and the nominal range of a grey image of more than eight bits; else None."""
-    with _failures_as_image_errors(), reading(path):
-        picture = _open(path, MAX_PIXELS).picture
-        if not depth.is_deep(picture):
+    with _decoding(path):
+        if format_of(data := _read(path)) == "JPEG":
             return None
-        return depth.extremes(picture), depth.nominal_range(picture)
+        return _in_child(deep_ranges, data, [], MAX_PIXELS, nullcontext)
 
 
 def format_of(data: bytes) -> str | None:
@@ -103,37 +100,99 @@ def format_of(data: bytes) -> str | None:
     return None
 
 
+def _in_child(
+    work: Callable[[Image.Image], Result],
+    data: bytes,
+    views: Sequence[Preprocessing],
+    max_pixels: int,
+    reserve: Reserve,
+) -> Result:
+    """What `work` makes of the opened file. A picture that proves larger gets a second attempt."""
+    if not data:
+        raise ImageError("The image is empty: it has 0 bytes.")
+    if (kind := format_of(data)) is None:
+        raise UnsupportedImageError(
+            "This is not a JPEG, PNG, WebP, GIF, BMP, TIFF, AVIF or HEIC image."
+        )
+    _check_size(size := canvas_size(data, kind), max_pixels)
+    size = max(size, _FIRST_SIZE, key=math.prod)
+    while True:
+        wanted = _BASE_BYTES + _FILE_COPIES * len(data) + _picture_bytes(kind, size, views)
+        seconds = _BASE_SECONDS + _SECONDS_PER_MEGAPIXEL * math.prod(size) / 1e6
+        seconds += _SECONDS_PER_MEGABYTE * len(data) / 2**20
+        with reserve(wanted) as granted:
+            try:
+                attempt = partial(_attempt, work, data, kind, size, max_pixels)
+                return child.call(attempt, memory=granted - len(data), seconds=seconds)
+            except _LargerError as larger:
+                size = larger.args
+            except TimeoutError:
+                limit = f"{seconds:.1f} seconds of CPU time that its size allows"
+                break
+            except MemoryError:
+                cause = "its size allows" if granted == wanted else "max-decode-mb leaves it"
+                limit = f"{granted >> 20:,} MB that {cause}"
+                break
+    raise ImageTooLargeError(f"Decoding the image takes more than the {limit}.")
+
+
+class _LargerError(SircplusError):
+    """Carries the width and height of a picture that is larger than the attempt allowed for."""
+
+
+def _attempt(
+    work: Callable[[Image.Image], Result], data: bytes, kind: str, size: Size, max_pixels: int
+) -> Result:
+    """Runs in the child, whose limits were set for a picture of this `size`."""
+    Image.MAX_IMAGE_PIXELS = None
+    threads = min(1 + math.prod(size) // _PIXELS_PER_THREAD, _MOST_THREADS)
+    AvifImagePlugin.DEFAULT_MAX_THREADS = pillow_heif.options.DECODE_THREADS = threads
+    picture = open_picture(data, kind)
+    _check_size(picture.size, max_pixels)
+    if math.prod(picture.size) > math.prod(size) or max(picture.size) > max(size):
+        raise _LargerError(*picture.size)
+    return work(picture)
+
+
+def _picture_bytes(kind: str, size: Size, views: Sequence[Preprocessing]) -> int:
+    """Memory for a picture and its copies, and for each resize's first pass, filter and result."""
+    resizing = ((4 * max(v.resize) + 80) * max(size) + 16 * math.prod(v.resize) for v in views)
+    return _BYTES_PER_PIXEL[kind] * math.prod(size) + sum(resizing)
+
+
+def _draft(picture: Image.Image, view: Preprocessing) -> None:
+    """Have a JPEG decoded at reduced size. A lossless one, which has no tables, cannot be."""
+    if view.interpolation != "nearest" and getattr(picture, "quantization", None):
+        side = max(_DRAFT_MIN_SIDE, math.ceil(_DRAFT_MARGIN * max(view.resize)))
+        picture.draft(None, (side, side))
+
+
 def _viewed(picture: Image.Image, views: Sequence[Preprocessing]) -> list[Array]:
-    return [view.apply(picture) for view in views]
+    _draft(picture, views[0])
+    shown = as_shown(picture, views[0].value_range)
+    return [view.apply(shown) for view in views]
 
 
-def _peak_bytes(opened: Opened, preprocessing: Preprocessing, *, ours: bool) -> int:
-    picture = opened.picture
-    # The resize's first pass, its filter's weights, and the copies of its result.
-    resizing = (4 * max(preprocessing.resize) + 80) * max(picture.size)
-    resizing += 16 * math.prod(preprocessing.resize)
-    if preprocessing.channels == 1 and picture.mode != "L":
-        resizing += area(picture)
-    after_loading = showing_bytes(opened, ours=ours) + resizing
-    peak = stored_bytes(picture) + opened.kept_bytes + max(opened.loading_bytes, after_loading)
-    return _SPARE_BYTES + int(peak * (1 + _SPARE_SHARE))
+def _check_size(size: Size, max_pixels: int) -> None:
+    if math.prod(size) > max_pixels or max(size) > MAX_SIDE:
+        raise ImageTooLargeError(
+            f"The image has {size[0]:,} × {size[1]:,} pixels. The limit (max-pixels) "
+            f"is {max_pixels:,} in all, and {MAX_SIDE:,} on a side."
+        )
 
 
-def _open(source: ImageSource, max_pixels: int, *, keep_depth: bool = False) -> Opened:
+def _file_or_picture(source: ImageSource, *, keep_depth: bool) -> bytes | Image.Image:
     if isinstance(source, JpegImagePlugin.JpegImageFile) and source.tile and source.fp:
         # Not loaded yet: take the file, so that it is decoded at the same size as everywhere else.
         source.fp.seek(0)
-        source = source.fp.read()
+        return source.fp.read()
     if isinstance(source, Image.Image):
-        opened = Opened(source)
-    elif isinstance(source, bytes | bytearray):
-        opened = _open_bytes(bytes(source))
-    elif isinstance(source, str | os.PathLike):
-        opened = _open_bytes(_read(Path(source)))
-    else:
-        opened = Opened(as_picture(source, keep_depth=keep_depth))
-    limits.check_pixels(opened.picture.size, opened.coded_pixels, max_pixels)
-    return opened
+        return source
+    if isinstance(source, bytes | bytearray):
+        return bytes(source)
+    if isinstance(source, str | os.PathLike):
+        return _read(Path(source))
+    return as_picture(source, keep_depth=keep_depth)
 
 
 def _read(path: Path) -> bytes:
@@ -143,31 +202,15 @@ def _read(path: Path) -> bytes:
         raise ImageError(f"The file cannot be read: {error.strerror}.") from error
 
 
-def _open_bytes(data: bytes) -> Opened:
-    if not data:
-        raise ImageError("The image is empty: it has 0 bytes.")
-    if (announced := format_of(data)) is None:
-        raise UnsupportedImageError(
-            "This is not a JPEG, PNG, WebP, GIF, BMP, TIFF, AVIF or HEIC image."
-        )
-    try:
-        opened = _OPENERS[announced](data)
-    except (UnidentifiedImageError, LookupError, struct.error) as error:
-        raise ImageError(
-            f"The {announced} file's header is damaged, or of a kind that cannot be read."
-        ) from error
-    if isinstance(profile := opened.picture.info.get("icc_profile"), bytes):
-        colour.check_profile(profile)
-    return opened
-
-
 @contextmanager
-def _failures_as_image_errors() -> Iterator[None]:
+def _decoding(source: ImageSource) -> Iterator[None]:
+    """Name the source for warnings, and turn any failure into an ImageError."""
+    token = reading.set(source)
     try:
         yield
     except SircplusError:
         raise
-    except Image.DecompressionBombError as error:
-        raise ImageTooLargeError(f"{error} (limit: PIL.Image.MAX_IMAGE_PIXELS)") from error
     except Exception as error:  # Pillow's plugins raise nearly every built-in type on damage
         raise ImageError(f"The image is damaged or incomplete: {error}") from error
+    finally:
+        reading.reset(token)

@@ -4,32 +4,21 @@ import functools
 import logging
 import os
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
 logger = logging.getLogger(__name__)
 
-_reading: ContextVar[object] = ContextVar("reading", default=None)
-
-
-@contextmanager
-def reading(source: object) -> Iterator[None]:
-    """Marks the image that this thread is decoding."""
-    token = _reading.set(source)
-    try:
-        yield
-    finally:
-        _reading.reset(token)
+# The image that this thread is decoding.
+reading: ContextVar[object] = ContextVar("reading", default=None)
 
 
 def log_with_file_names() -> None:
-    """For the whole process. An upload has no name, so a warning about one would help nobody."""
+    """From now on, log warnings about files by name. Drop those about uploads, which have none."""
     usual = warnings.showwarning
 
     def show(message: Warning | str, *details: Any, **more: Any) -> None:
-        if (source := _reading.get()) is None:
+        if (source := reading.get()) is None:
             usual(message, *details, **more)
         elif isinstance(source, str | os.PathLike):
             _log_once(str(source), " ".join(str(message).split()))

@@ -1,98 +1,77 @@
-"""A decoded picture as a viewer shows it: upright, in sRGB, over white."""
+"""A decoded picture as a viewer shows it: upright, in eight bits of sRGB, over white."""
 
-from contextlib import suppress
+from collections.abc import Iterator
 from functools import partial
 
+import numpy as np
 from PIL import ExifTags, Image
 
-from sircplus.images import colour, depth
-from sircplus.images.formats.opened import Opened, area
-from sircplus.images.strips import STRIP_PIXELS, strips
+from sircplus.errors import ImageError
+from sircplus.images import colour
 
-_Turn = Image.Transpose
+ValueRange = tuple[float, float]
+
+STRIP_PIXELS = 1 << 18
+
 _UPRIGHT = {
-    2: _Turn.FLIP_LEFT_RIGHT,
-    3: _Turn.ROTATE_180,
-    4: _Turn.FLIP_TOP_BOTTOM,
-    5: _Turn.TRANSPOSE,
-    6: _Turn.ROTATE_270,
-    7: _Turn.TRANSVERSE,
-    8: _Turn.ROTATE_90,
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
 }
-_ROWS_BECOME_COLUMNS = (_Turn.TRANSPOSE, _Turn.ROTATE_270, _Turn.TRANSVERSE, _Turn.ROTATE_90)
-_FIRST_ROW_GOES_LAST = (_Turn.ROTATE_180, _Turn.FLIP_TOP_BOTTOM, _Turn.ROTATE_270, _Turn.TRANSVERSE)
 _GREY_MODES = ("1", "L", "LA", "La")
-# For each pixel of one strip: Pillow's copies, or NumPy's floats.
-_STRIP_BYTES, _FLOAT_STRIP_BYTES = 28, 80
-# For a colour profile: Little CMS's tables, and its copies of each byte.
-_TRANSFORM_BYTES, _PROFILE_COPIES = 1 << 20, 8
 
 
-def as_shown(opened: Opened, value_range: depth.ValueRange | None, *, ours: bool) -> Image.Image:
-    """Load the picture and give it as `L` or `RGB`. One that is `ours` may be overwritten.
+def as_shown(picture: Image.Image, value_range: ValueRange | None) -> Image.Image:
+    """Load the picture, and give it as `L` or `RGB`.
 
-    Every step comes before the resize, since none commutes with its rounding. Done in strips, they
-    need one more picture at most.
+    Every step comes before the resize, since none commutes with its rounding.
     """
-    picture = opened.picture
     picture.load()
-    steps, turn = _conversions(opened, value_range), _turn(picture)
-    if not steps:
-        return picture if turn is None else picture.transpose(turn)
-    shown = None
-    for top, strip in strips(picture):
-        rows = strip.height
-        for step in steps:
-            strip = step(strip)
-        if turn is not None:
-            strip = strip.transpose(turn)
-        if rows == picture.height:
-            return strip
-        sideways = turn in _ROWS_BECOME_COLUMNS
-        if shown is None and ours and turn is None and strip.mode == picture.mode:
-            shown = picture
-        elif shown is None:
-            shown = Image.new(strip.mode, picture.size[::-1] if sideways else picture.size, None)
-        offset = picture.height - top - rows if turn in _FIRST_ROW_GOES_LAST else top
-        shown.paste(strip, (offset, 0) if sideways else (0, offset))
-    assert shown is not None
-    return shown
+    shown, turn = picture, _turn(picture)
+    if steps := _conversions(picture, value_range):
+        for top, strip in _strips(picture):
+            for step in steps:
+                strip = step(strip)
+            if top == 0:
+                shown = Image.new(strip.mode, picture.size, None)
+            shown.paste(strip, (0, top))
+    return shown if turn is None else shown.transpose(turn)
 
 
-def showing_bytes(opened: Opened, *, ours: bool) -> int:
-    """The most memory that `as_shown` takes beside the loaded picture."""
-    picture, late = opened.picture, opened.late_metadata
-    profile = picture.info.get("icc_profile") or b""
-    mixed = bool(opened.code_points and colour.needs_conversion(opened.code_points))
-    grey = (picture.mode in _GREY_MODES or depth.is_deep(picture)) and not (
-        profile or mixed or late
-    )
-    remade = late or picture.mode != ("L" if grey else "RGB")
-    converted = remade or profile or mixed or {"gamma", "transparency"} & picture.info.keys()
-    # Asking a PNG for its orientation would load it, and a TIFF is turned as it loads.
-    turned = picture.format not in ("PNG", "TIFF") and _turn(picture) is not None
-    total = 0
-    if remade or turned or (converted and not ours):
-        total += area(picture) * (1 if grey else 4)
-    if converted:
-        total += min(area(picture), STRIP_PIXELS) * (_FLOAT_STRIP_BYTES if mixed else _STRIP_BYTES)
-    if profile or picture.mode == "LAB":
-        total += _TRANSFORM_BYTES + _PROFILE_COPIES * len(profile)
-    return total
+def deep_ranges(picture: Image.Image) -> tuple[ValueRange, ValueRange] | None:
+    """The actual and the nominal range of a grey picture of more than eight bits; else None."""
+    if picture.mode != "F" and not picture.mode.startswith("I"):
+        return None
+    ends = [(part.min(), part.max()) for part in (np.asarray(s) for _, s in _strips(picture))]
+    bits = getattr(picture, "tag_v2", {}).get(ExifTags.Base.BitsPerSample, (16,))[0]
+    white = 1 if picture.mode == "F" else 2 ** min(bits, 16) - 1
+    return (float(np.min(ends)), float(np.max(ends))), (0, white)
+
+
+def _strips(picture: Image.Image) -> Iterator[tuple[int, Image.Image]]:
+    """A few rows at a time, with the number of the first, so that no step copies the whole."""
+    rows = max(1, STRIP_PIXELS // picture.width)
+    for top in range(0, picture.height, rows):
+        yield top, picture.crop((0, top, picture.width, min(top + rows, picture.height)))
 
 
 def _turn(picture: Image.Image) -> Image.Transpose | None:
-    if picture.format == "JPEG" and "exif" not in picture.info and "xmp" not in picture.info:
-        return None
-    with suppress(Exception):  # viewers show a picture whose EXIF block is damaged
+    try:
         return _UPRIGHT.get(picture.getexif().get(ExifTags.Base.Orientation, 1))
-    return None
+    except MemoryError:
+        raise
+    except Exception:  # viewers show a picture whose EXIF block is damaged
+        return None
 
 
-def _conversions(opened: Opened, value_range: depth.ValueRange | None) -> list[colour.Conversion]:
+def _conversions(picture: Image.Image, value_range: ValueRange | None) -> list[colour.Conversion]:
     """The steps from the picture's own pixels to sRGB. Each treats every pixel on its own."""
-    picture, deep = opened.picture, depth.is_deep(opened.picture)
-    steps = [depth.conversion_to_eight_bits(picture, value_range)] if deep else []
+    deep = deep_ranges(picture)
+    steps = [_to_eight_bits(picture, *deep, value_range)] if deep else []
     # A stated value range means measurements, to which no colour space applies.
     metadata = {} if value_range and deep else picture.info
     transparent = picture.has_transparency_data
@@ -103,7 +82,7 @@ def _conversions(opened: Opened, value_range: depth.ValueRange | None) -> list[c
     to_srgb = colour.conversion_to_srgb(
         mode,
         profile=metadata.get("icc_profile"),
-        code_points=opened.code_points,
+        code_points=picture.info.get("code_points"),
         gamma=0 if "srgb" in metadata else metadata.get("gamma", 0),
     )
     if transparent:
@@ -111,6 +90,33 @@ def _conversions(opened: Opened, value_range: depth.ValueRange | None) -> list[c
     if picture.mode != mode and not deep:
         steps.append(lambda strip: strip.convert(mode))
     return [*steps, to_srgb] if to_srgb else steps
+
+
+def _to_eight_bits(
+    picture: Image.Image, actual: ValueRange, nominal: ValueRange, stated: ValueRange | None
+) -> colour.Conversion:
+    """The scaling of a deep picture to `L`, or to `LA` where one value is transparent."""
+    if not np.isfinite(actual).all():
+        raise ImageError("The image has pixels that are NaN or infinite.")
+    low, high = stated or nominal
+    overshoot = 0.01 * high  # resampling leaves float images slightly outside 0..1
+    if stated is None and (actual[0] < -overshoot or actual[1] > high + overshoot):
+        raise ImageError(
+            f"The image's values run from {actual[0]:g} to {actual[1]:g}, and nothing says "
+            "which are black and white. Calibrate with --value-range LOW HIGH."
+        )
+    white_is_zero = getattr(picture, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0
+
+    def convert(strip: Image.Image) -> Image.Image:
+        samples = np.asarray(strip)
+        levels = (samples.astype(np.float32) - low) * (255 / (high - low))
+        grey = np.rint(levels.clip(0, 255)).astype(np.uint8)
+        result = Image.fromarray(255 - grey if white_is_zero else grey)
+        if "transparency" in picture.info:
+            result.putalpha(Image.fromarray(samples != picture.info["transparency"]))
+        return result
+
+    return convert
 
 
 def _over_white(strip: Image.Image, mode: str, to_srgb: colour.Conversion | None) -> Image.Image:

@@ -12,9 +12,8 @@ from sircplus.arrays import Array
 from sircplus.backends.base import Backend, Demand
 from sircplus.classifier import Outcome
 from sircplus.errors import InferenceError
-from sircplus_service.inference.fair_queue import FairQueue
 from sircplus_service.inference.order import Order
-from sircplus_service.inference.scheduling import work_in_background
+from sircplus_service.inference.scheduling import FairQueue, work_in_background
 from sircplus_service.observability.metrics import Metrics
 
 logger = logging.getLogger(__name__)

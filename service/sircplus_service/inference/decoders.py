@@ -3,42 +3,24 @@
 import math
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
-from typing import NamedTuple
 
-from sircplus.errors import ImageTooLargeError, SircplusError
+from sircplus.errors import SircplusError
 from sircplus_service.budgets import Budget
 from sircplus_service.inference.batcher import DecodedImage
-from sircplus_service.inference.fair_queue import FairQueue
 from sircplus_service.inference.order import Order
 from sircplus_service.inference.previews import encoded
-from sircplus_service.inference.scheduling import work_in_background
-from sircplus_service.memory import release_freed_memory
+from sircplus_service.inference.scheduling import FairQueue, work_in_background
 from sircplus_service.observability.metrics import Metrics
 from sircplus_service.settings import MEGABYTE
 
-
-class _Weight(NamedTuple):
-    """A class of images. The file's size and the decode's memory both stand for its time."""
-
-    file_mb: float
-    decode_mb: float
-    ceiling: float  # the share of the budget up to which it fills it
-    niceness: int
-
-
-_WEIGHTS = (
-    _Weight(1, 32, 1, 0),  # web images
-    _Weight(16, 256, 7 / 8, 5),  # cameras' photos
-    _Weight(math.inf, math.inf, 3 / 4, 5),
-)
-# A decode passes its ceiling rather than wait for less to be in use, which may never happen.
-_IN_USE_SHARE = 1 / 8
-_TRIM_BYTES = 64 * MEGABYTE
-_RECHECK_SECONDS = 0.1
+# One decode leaves this share of the budget to the others, and never waits for less to be in use.
+_LEFT_SHARE = 1 / 8
+_FILE_WEIGHT = 32  # a long file is slow too, even if it decodes in little memory
+_RECHECK_SECONDS = 0.01
 
 
 class _PutAsideError(SircplusError):
@@ -46,28 +28,21 @@ class _PutAsideError(SircplusError):
 
 
 class _Pool:
-    """The threads for one weight."""
+    """The threads for one weight of images, which fills the budget up to the share `ceiling`."""
 
-    def __init__(self, weight: _Weight, threads: int) -> None:
-        self.weight, self.threads = weight, threads
+    def __init__(self, threads: int, most_mb: float, ceiling: float, niceness: int) -> None:
+        self.most_bytes, self.ceiling = MEGABYTE * most_mb, ceiling
+        self.threads = ThreadPoolExecutor(threads, "decode", partial(work_in_background, niceness))
         self.waiting: FairQueue[tuple[Order, int]] = FairQueue()
-        self.changed = threading.Condition()
+        self.first_in_line = threading.Lock()  # for memory
         self.busy_since: dict[int, float] = {}
-        self.waiting_for_memory: deque[int] = deque()
-
-    def put(self, order: Order, place: int) -> None:
-        with self.changed:
-            self.waiting.put(order, (order, place))
-            self.changed.notify()
 
     def stuck(self, seconds: float) -> int:
-        return sum(
-            time.perf_counter() - since > seconds for since in self.busy_since.copy().values()
-        )
+        return sum(time.monotonic() - since > seconds for since in self.busy_since.copy().values())
 
 
 class Decoders:
-    """An image starts among the lightest, and moves on when its header shows that it is heavier."""
+    """An image starts among the lightest, and moves on when it asks for more memory."""
 
     def __init__(
         self,
@@ -77,54 +52,43 @@ class Decoders:
         metrics: Metrics,
         decoded: Callable[[DecodedImage], None],
     ) -> None:
-        self._memory, self._freed = memory, threading.Condition()
-        self._max_pixels = max_pixels
-        self._metrics = metrics
-        self._decoded = decoded
-        self._closed = False
-        self._pools = [_Pool(weight, threads) for weight in _WEIGHTS]
-        for pool in self._pools:
-            for _ in range(threads):
-                threading.Thread(target=self._run, args=(pool,), name="decode", daemon=True).start()
+        self._threads, self._memory, self._max_pixels = threads, memory, max_pixels
+        self._metrics, self._decoded = metrics, decoded
+        self._lock = threading.Lock()  # for the queues and the budget
+        self._pools = (
+            _Pool(threads, 32, 1, niceness=0),  # ordinary JPEGs: any other file asks for more
+            _Pool(threads, 96, 1, niceness=0),  # other web images
+            _Pool(threads, 512, 7 / 8, niceness=5),  # cameras' photos
+            _Pool(threads, math.inf, 3 / 4, niceness=5),
+        )
 
-    def submit(self, order: Order, place: int, file_bytes: int, decode_bytes: int = 0) -> None:
-        """Queue one image of an order."""
-        next(
-            pool
-            for pool in self._pools
-            if file_bytes <= MEGABYTE * pool.weight.file_mb
-            and decode_bytes <= MEGABYTE * pool.weight.decode_mb
-        ).put(order, place)
+    def submit(self, order: Order, place: int, file_bytes: int, size: int = 0) -> None:
+        """Queue one image of an order, which is known to need `size` bytes of memory."""
+        weight = max(size, _FILE_WEIGHT * file_bytes)
+        pool = next(pool for pool in self._pools if weight <= pool.most_bytes)
+        with self._lock:
+            pool.waiting.put(order, (order, place))
+        pool.threads.submit(self._decode_next, pool)
 
     def stuck(self, seconds: float) -> int:
         """How many threads have spent longer than `seconds` on one image."""
         return sum(pool.stuck(seconds) for pool in self._pools)
 
     def are_blocked(self, seconds: float) -> bool:
-        """Whether those are all the threads for some weight."""
-        return any(pool.stuck(seconds) == pool.threads for pool in self._pools)
+        """Whether those are all the threads of a light weight. Heavy images may take that long."""
+        return any(pool.stuck(seconds) == self._threads for pool in self._pools[:2])
 
     def close(self) -> None:
-        """A decode cannot be interrupted, so none is waited for."""
-        self._closed = True
+        """Drop the waiting images, and do not wait for those under way."""
         for pool in self._pools:
-            with pool.changed:
-                pool.changed.notify_all()
+            pool.threads.shutdown(wait=False, cancel_futures=True)
 
-    def _run(self, pool: _Pool) -> None:
-        work_in_background(pool.weight.niceness)
-        while self._run_next(pool):
-            pass
-
-    def _run_next(self, pool: _Pool) -> bool:
-        with pool.changed:
-            pool.changed.wait_for(lambda: self._closed or pool.waiting)
-            if self._closed:
-                return False
+    def _decode_next(self, pool: _Pool) -> None:
+        with self._lock:
             order, place = pool.waiting.pop()
         if (file := order.files.get(place)) is None:
-            return True
-        started = pool.busy_since[threading.get_ident()] = time.perf_counter()
+            return
+        started = time.perf_counter()
         reserve = partial(self._reserve, pool, order, place, len(file))
         try:
             pixels = order.decode(file, max_pixels=self._max_pixels, reserve=reserve)
@@ -138,48 +102,32 @@ class Decoders:
             else:
                 self._metrics.time("decode", time.perf_counter() - started)
                 self._decoded(DecodedImage(order, place, pixels, time.perf_counter()))
-        del pool.busy_since[threading.get_ident()]
-        return True
 
     @contextmanager
     def _reserve(
-        self, pool: _Pool, order: Order, place: int, file_bytes: int, decode_bytes: int
-    ) -> Iterator[None]:
-        size = decode_bytes + file_bytes  # which is no upload any more if its client leaves
-        if size > self._memory.capacity:
-            raise ImageTooLargeError(
-                f"Decoding the image would take {size / MEGABYTE:,.0f} MB. The limit "
-                f"(max-decode-mb) is {self._memory.capacity / MEGABYTE:,.0f} MB."
-            )
-        if decode_bytes > MEGABYTE * pool.weight.decode_mb:
-            self.submit(order, place, file_bytes, decode_bytes)
+        self, pool: _Pool, order: Order, place: int, file_bytes: int, wanted: int
+    ) -> Iterator[int]:
+        size = wanted + file_bytes  # the file is no upload any more if its client leaves
+        if size > pool.most_bytes:
+            self.submit(order, place, file_bytes, size)
             raise _PutAsideError
+        size = min(size, int((1 - _LEFT_SHARE) * self._memory.capacity))
         self._wait_for_memory(pool, order, size)
+        pool.busy_since[threading.get_ident()] = time.monotonic()
         try:
-            yield
+            yield max(0, size - file_bytes)
         finally:
-            if size > _TRIM_BYTES:
-                release_freed_memory()
-            with self._freed:
+            del pool.busy_since[threading.get_ident()]
+            with self._lock:
                 self._memory.add(-size)
-                self._freed.notify_all()
 
     def _wait_for_memory(self, pool: _Pool, order: Order, size: int) -> None:
-        """First come, first served within a weight."""
         capacity = self._memory.capacity
-        ceiling = min(
-            capacity, max(pool.weight.ceiling * capacity, size + _IN_USE_SHARE * capacity)
-        )
-        thread, line = threading.get_ident(), pool.waiting_for_memory
-        with self._freed:
-            line.append(thread)
-            try:
-                while order.is_wanted:
-                    if line[0] == thread and self._memory.take(size, ceiling):
+        ceiling = max(pool.ceiling * capacity, size + _LEFT_SHARE * capacity)
+        with pool.first_in_line:
+            while order.is_wanted:
+                with self._lock:
+                    if self._memory.take(size, ceiling):
                         return
-                    self._freed.wait(_RECHECK_SECONDS)  # another worker cannot notify
-                    pool.busy_since[thread] = time.perf_counter()
-                raise _PutAsideError
-            finally:
-                line.remove(thread)
-                self._freed.notify_all()
+                time.sleep(_RECHECK_SECONDS)  # another worker could not notify us
+        raise _PutAsideError

@@ -9,7 +9,7 @@ from typing import Any
 from sircplus.arrays import Array
 from sircplus.classifier import Outcome, SelectiveClassifier
 from sircplus.errors import SircplusError
-from sircplus.images.decoding import Reserve, decode
+from sircplus.images.decoding import Reserve, decode_views
 from sircplus_service.inference.previews import Thumbnail
 
 # An image as it was sent, or why it could not be taken out of the request.
@@ -45,7 +45,7 @@ class Order:
     def decode(self, file: bytes, *, max_pixels: int, reserve: Reserve) -> list[Array]:
         """The pixels that the networks take, or those of the thumbnail."""
         if self.thumbnail:
-            return [decode(file, self.thumbnail, max_pixels=max_pixels, reserve=reserve)]
+            return decode_views(file, [self.thumbnail], max_pixels=max_pixels, reserve=reserve)
         return self.classifier.decode(file, max_pixels=max_pixels, reserve=reserve)
 
     def deliver(self, place: int, outcome: Outcome | bytes) -> None:
