@@ -115,7 +115,7 @@ def files(megapixels: float) -> Iterator[tuple[str, str, Callable[[], bytes]]]:
     """Each file's name, its format, and what makes it."""
     for name, (kind, mode, options) in cases().items():
         yield name, kind, lambda: saved(photo(megapixels, mode), kind, **options)  # noqa: B023
-    for name, (_, make) in HOSTILE.items():
+    for name, make in HOSTILE.items():
         yield f"hostile: {name}", "JPEG", make
 
 

@@ -42,15 +42,16 @@ def _turned(side: int, kind: str, **options: Any) -> bytes:
     return _encoded(Image.new("RGBA", (side, side), (40, 120, 60, 99)), kind, exif=exif, **options)
 
 
-def _scans(extra: int) -> bytes:
-    """A progressive JPEG of 100 megapixels that repeats its last scan."""
-    jpeg = _encoded(Image.new("L", (10_000, 10_000), 128), "JPEG", progressive=True)
+def _scans(extra: int, side: int = 10_000) -> bytes:
+    """A progressive JPEG that repeats its last scan."""
+    jpeg = _encoded(Image.new("L", (side, side), 128), "JPEG", progressive=True)
     content, end = jpeg[:-2], jpeg[-2:]
     return content + content[content.rindex(b"\xff\xc4") :] * extra + end
 
 
 _MAKERS: dict[str, Callable[[], bytes]] = {
     "small.jpg": partial(_photo, (500, 375), "JPEG", quality=90),
+    "small.png": partial(_photo, (500, 375), "PNG"),
     "50mp.jpg": partial(_photo, FIFTY_MEGAPIXELS, "JPEG", quality=92),
     "50mp.png": partial(_photo, FIFTY_MEGAPIXELS, "PNG", compress_level=1),
     "50mp.heic": partial(_photo, FIFTY_MEGAPIXELS, "HEIF", enc_params={"preset": "ultrafast"}),
@@ -60,5 +61,6 @@ _MAKERS: dict[str, Callable[[], bytes]] = {
     "turned.png": partial(_turned, 10_900, "PNG", compress_level=1),
     "50-scans.jpg": partial(_scans, 44),
     "1000-scans.jpg": partial(_scans, 994),
+    "small-scans.jpg": partial(_scans, 20_000, side=1400),
     "144mp.png": lambda: _encoded(Image.new("1", (12_000, 12_000)), "PNG"),
 }

@@ -1,4 +1,6 @@
-"""What heavy clients cost a small request, and the service's memory. Linux only.
+"""What heavy clients cost a small request, and the service's memory with its children's.
+
+Linux only.
 
 python -m benchmarks.heavy_loads BUNDLE [--only WORD]... [--max-memory-mb 2048]
 """
@@ -20,6 +22,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import psutil
 
 from benchmarks.heavy_files import heavy_file
 from benchmarks.load import HOST, build_request
@@ -75,7 +78,8 @@ def loads(file: Files) -> dict[str, Callable[[], Load]]:
         requests += [large, large[:-2] + b"!!", as_form("/v1/predict", [padded(100)]), batch] * 2
         return Load(requests, (stalled(100), *[b""] * 1100))
 
-    bombs = ["1000-scans.jpg", "50-scans.jpg", "turned.webp", "turned-smaller.webp", "turned.avif"]
+    bombs = ["1000-scans.jpg", "50-scans.jpg", "small-scans.jpg"]
+    bombs += ["turned.webp", "turned-smaller.webp", "turned.avif"]
     return {
         **{f"3 × {name}": partial(three, name) for name in [*bombs, "turned.png", "50mp.heic"]},
         "10 × 180 MB of JSON": lambda: Load([as_json(padded(135))] * 10),
@@ -149,18 +153,49 @@ def waits(server: Server, request: bytes, seconds: float) -> list[float]:
     return found
 
 
-def megabytes(server: Server, field: str) -> int:
-    status = Path(f"/proc/{server.process.pid}/status").read_text()
-    return int(status.split(f"{field}:")[1].split()[0]) // 1024
+def megabytes(processes: list[psutil.Process]) -> int:
+    """All that the first has resident, and what the others share with no file."""
+    total = processes[0].memory_info().rss
+    for child in processes[1:]:
+        with suppress(psutil.NoSuchProcess):
+            memory = child.memory_info()
+            total += memory.rss - memory.shared
+    return total // MEGABYTE
+
+
+def family(server: Server) -> list[psutil.Process]:
+    main = psutil.Process(server.process.pid)
+    return [main, *main.children(recursive=True)]
+
+
+@contextmanager
+def sampled_megabytes(server: Server) -> Iterator[list[int]]:
+    """The service's memory, every 10 ms. Finding its children is slow, and done less often."""
+    samples, stop = [megabytes(family(server))], threading.Event()
+
+    def sample() -> None:
+        while not stop.is_set():
+            processes = family(server)
+            for _ in range(10):
+                samples.append(megabytes(processes))
+                stop.wait(0.01)
+
+    thread = threading.Thread(target=sample)
+    thread.start()
+    try:
+        yield samples
+    finally:
+        stop.set()
+        thread.join()
 
 
 def beside(server: Server, load: Load, small: bytes, seconds: float) -> list[object]:
     usual = np.median(waits(server, small, 1.5))
-    with running(server, load) as counts:
+    with sampled_megabytes(server) as memory, running(server, load) as counts:
         found = waits(server, small, seconds)
         answers = ", ".join(f"{count} × {status}" for status, count in sorted(counts.items()))
     median, slow = np.percentile(found, [50, 95], method="higher")
-    peak, started = megabytes(server, "VmHWM"), time.perf_counter()
+    peak, started = max(memory), time.perf_counter()
     server.process.terminate()
     assert server.process.wait() == 0
     return [
@@ -181,12 +216,13 @@ def alone(server: Server, file: Files) -> Iterator[list[object]]:
     requests["50mp.png in JSON"] = as_json(file("50mp.png"))
     requests["201 MB"] = single(bytes(201 * MEGABYTE))
     for name, request in requests.items():
-        Path(f"/proc/{server.process.pid}/clear_refs").write_text("5")  # resets the peak
-        with connect(server) as connection:
+        with sampled_megabytes(server) as samples, connect(server) as connection:
             status, body, seconds = exchange(connection, request)
-        limit = re.search(r"[a-z]+(-[a-z]+)+", json.loads(body).get("error", ""))
+        limit = re.search(
+            r"[a-z]+(-[a-z]+)+|CPU time|MB that its size allows", json.loads(body).get("error", "")
+        )
         server.client.get("/healthz")  # by now the request has been cleared away
-        memory = [megabytes(server, field) for field in ("VmHWM", "VmRSS")]
+        memory = [max(samples), megabytes(family(server))]
         size = f"{len(request) / MEGABYTE:.1f}"
         yield [name, size, status, limit[0] if limit else "", f"{seconds:.2f}", *memory]
 
@@ -199,6 +235,7 @@ def main() -> None:
     parser.add_argument("--work", type=Path, default=Path(".benchmarks"), help="for the files")
     parser.add_argument("--seconds", type=float, default=12, help="for each load")
     parser.add_argument("--only", action="append", help="`alone`, or a word of a load's name")
+    parser.add_argument("--small", default="small.jpg", choices=["small.jpg", "small.png"])
     arguments, options = parser.parse_known_args()
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 4096), most_files))
@@ -210,14 +247,14 @@ def main() -> None:
     def rows() -> Iterator[list[object]]:
         for name, make in loads(file).items():
             if is_chosen(name):
-                load, small = make(), single(file("small.jpg"))
+                load, small = make(), single(file(arguments.small))
                 with Server(arguments.bundle, *options) as server:
                     yield [name, *beside(server, load, small, arguments.seconds)]
 
     if is_chosen("alone"):
         with Server(arguments.bundle, *options) as server:
             header = ["Request", "MB", "Status", "Limit named", "Seconds", "Peak MB", "MB after"]
-            print_table(f"Alone, from {megabytes(server, 'VmRSS')} MB", header, alone(server, file))
+            print_table(f"Alone, from {megabytes(family(server))} MB", header, alone(server, file))
     header = ["Load", "Usual wait", "Median ÷ usual", "p95 ÷ usual", "Answered", "The load got"]
     print_table("A small request beside each load", [*header, "Peak MB", "SIGTERM"], rows())
 

@@ -10,7 +10,7 @@ from PIL import Image, ImageFile, ImageOps, PngImagePlugin
 from timm.data import create_transform
 
 from sircplus.errors import ImageError, ImageTooLargeError, UnsupportedImageError
-from sircplus.images.decoding import decode
+from sircplus.images.decoding import decode, decode_views
 from sircplus.images.files import walk_images
 from sircplus.images.preprocessing import Preprocessing
 from tests.support.heavy_images import saved
@@ -112,7 +112,9 @@ def test_extreme_shapes(size, fit, monkeypatch):
     monkeypatch.setattr(
         Image.Image, "resize", lambda s, to, *a, **k: made.append(to) or resize(s, to, *a, **k)
     )
-    pixels = decode(saved(Image.new("RGB", size, "red")), sized(224, 224, fit=fit))
+    picture, view = Image.new("RGB", size, "red"), sized(224, 224, fit=fit)
+    pixels = decode(picture, view)
+    assert (decode(saved(picture), view) == pixels).all()
     assert pixels.shape == (224, 224, 3)
     assert pixels[111:113, 111:113, 0].max() == 255
     assert max(max(made)) <= 224
@@ -130,14 +132,14 @@ def test_a_truncated_file_is_an_error(kind, padding_allowed, monkeypatch):
 
 def test_too_many_pixels_are_refused_by_name():
     with pytest.raises(ImageTooLargeError, match=r"96 × 64 .*max-pixels"):
-        decode(FILES["PNG"], SAME, max_pixels=6000)
+        decode_views(FILES["PNG"], [SAME], max_pixels=6000)
 
 
 def test_a_large_jpeg_is_decoded_small_however_it_is_given():
     large, reserved = saved(photo(4000, 3000), "JPEG"), []
     model = sized(224, 224, resize=(256, 256))
-    pixels = decode(large, model, reserve=lambda size: nullcontext(reserved.append(size)))
-    assert reserved[0] < 4000 * 3000 / 4
+    (pixels,) = decode_views(large, [model], reserve=lambda n: nullcontext(reserved.append(n) or n))
+    assert max(reserved) < 4000 * 3000 / 2
     assert difference(pixels, decode(np.asarray(Image.open(io.BytesIO(large))), model)) < 1
     assert (decode(Image.open(io.BytesIO(large)), model) == pixels).all()
 
@@ -173,7 +175,7 @@ def test_a_damaged_file_gives_pixels_or_an_image_error(kind, changes):
     for place, value in changes.items():
         data[place % len(data)] = value
     with suppress(ImageError):
-        pixels = decode(bytes(data), SAME, max_pixels=1_000_000)
+        (pixels,) = decode_views(bytes(data), [SAME], max_pixels=1_000_000)
         assert (pixels.shape, pixels.dtype) == ((64, 96, 3), np.uint8)
 
 

@@ -1,5 +1,6 @@
 import warnings
 
+import pytest
 from PIL import Image
 
 from sircplus.images.decoding import decode
@@ -7,9 +8,10 @@ from sircplus.images.pillow_warnings import log_with_file_names
 from sircplus.images.preprocessing import Preprocessing
 
 
-def test_a_warning_names_each_image_once(tmp_path, caplog):
+@pytest.mark.parametrize("suffix", ["jpg", "png"])
+def test_a_warning_names_each_image_once(suffix, tmp_path, caplog):
     preprocessing = Preprocessing(size=(8, 8), resize=(8, 8), mean=(0, 0, 0), std=(1, 1, 1))
-    paths = [tmp_path / "a.jpg", tmp_path / "b.jpg"]
+    paths = [tmp_path / f"a.{suffix}", tmp_path / f"b.{suffix}"]
     for path in paths:
         Image.new("RGB", (9, 9)).save(path, exif=b"Exif\0\0II*\0\x08\0\0\0\x05\0\x12\x01\x03\0")
     with warnings.catch_warnings():

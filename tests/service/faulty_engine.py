@@ -1,6 +1,6 @@
 """The `sircplus` command with an engine that a test controls through files in $FAULTS.
 
-`hold` keeps inferences waiting, and `hold-large` decodes of over 33 MB.
+`hold` keeps inferences waiting, `hold-decodes` decodes, and `hold-large` those of over 96 MB.
 `hold-black` keeps inferences of nothing but black images waiting.
 `fail` makes every inference raise, and `poison` those with an all-black image. `batches` gets the
 size of each batch as it starts, and `decoding` that of each decode.
@@ -44,12 +44,13 @@ def run(self, pixels):
 def decode(classifier, data, *, reserve, **options):
     @contextmanager
     def reserve_and_wait(size):
-        with reserve(size):
+        with reserve(size) as granted:
             with (FAULTS / "decoding").open("a") as record:
                 print(size, file=record)
-            if size > 33 << 20:
+            wait_while("hold-decodes")
+            if size > 96 << 20:
                 wait_while("hold-large")
-            yield
+            yield granted
 
     return real_decode(classifier, data, reserve=reserve_and_wait, **options)
 

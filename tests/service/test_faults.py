@@ -119,10 +119,13 @@ def test_a_hung_engine_times_requests_out_and_turns_health_red(bundle, tmp_path,
 def test_stuck_decoders_show_in_health_and_metrics_and_delay_no_stop(bundle, tmp_path, image):
     with (
         FaultyServer(bundle, tmp_path, "--request-timeout", 1) as server,
-        server.fault("hold-large"),
+        server.fault("hold-decodes"),
     ):
         assert_error(server.predict(blank(3000)), 503, "timeout")
         wait_until(lambda: server.metric("sircplus_decoders_stuck") == 1)
+        assert server.client.get("/healthz").status_code == 200  # a heavy image may take long
+        assert_error(server.predict(image), 503, "timeout")
+        wait_until(lambda: server.metric("sircplus_decoders_stuck") == 2)
         assert_error(server.client.get("/healthz"), 503, "engine_down", "decoders")
         server.process.terminate()
         assert server.process.wait(20) == 0

@@ -12,7 +12,7 @@ from PIL import Image
 
 from benchmarks.load import build_request
 from sircplus.bundle.reading import Bundle
-from sircplus.images.decoding import decode
+from sircplus.images.decoding import decode_views
 from tests.service.helpers import FaultyServer, Wire, as_base64, assert_error, blank, encoded, noise
 from tests.support.processes import COMMAND, Server, wait_until
 
@@ -112,14 +112,16 @@ def test_batches_that_fill_the_queue_leave_room_for_single_images(tight, image):
     assert [wire.answer()[0] for wire in wires] == [200] * 6
 
 
+def reservation(file, bundle):
+    sizes = []
+    views = Bundle.open(bundle).manifest.views
+    decode_views(file, views, reserve=lambda size: nullcontext(sizes.append(size) or size))
+    return max(sizes) / MEGABYTE
+
+
 def test_a_decode_waits_for_memory_and_is_dropped_if_its_client_leaves(bundle, tmp_path, image):
-    sizes, large = [], blank(3000)
-    decode(
-        large,
-        Bundle.open(bundle).manifest.preprocessing,
-        reserve=lambda n: nullcontext(sizes.append(n)),
-    )
-    limit = 1.5 * sizes[0] / MEGABYTE
+    large = blank(3000)
+    limit = 1.5 * reservation(large, bundle)
     with FaultyServer(bundle, tmp_path, "--threads", 3, "--max-decode-mb", limit) as server:
         with server.fault("hold-large"):
             first = Wire.predicting(server, large)
@@ -134,12 +136,9 @@ def test_a_decode_waits_for_memory_and_is_dropped_if_its_client_leaves(bundle, t
 
 
 def test_a_decode_near_its_ceiling_does_not_wait_for_all_others_to_end(bundle, tmp_path):
-    sizes, preprocessing = [], Bundle.open(bundle).manifest.preprocessing
     larger, large = blank(8400), blank(3000)
-    for file in (larger, large):
-        decode(file, preprocessing, reserve=lambda n: nullcontext(sizes.append(n)))
-    limit = sizes[0] / 0.74 / MEGABYTE
-    assert 0.01 < sizes[1] / MEGABYTE / limit < 1 / 8
+    limit = reservation(larger, bundle) / 0.74
+    assert 0.01 < reservation(large, bundle) / limit < 1 / 8
     with FaultyServer(bundle, tmp_path, "--max-decode-mb", limit) as server:
         with server.fault("hold-large"):
             wires = [Wire.predicting(server, large)]

@@ -7,7 +7,6 @@ import shutil
 import pytest
 
 from sircplus.errors import SircplusError
-from sircplus.images.limits import LIMITS
 from sircplus_service.errors import error_codes
 from sircplus_service.http import open_inference_messages as messages
 from sircplus_service.settings import Settings
@@ -67,11 +66,6 @@ def test_the_options_and_their_defaults():
             shown = listed.pop(f"--{name.replace('_', '-')}")
             assert not field.default or shown == str(field.default).removesuffix(".0"), name
     assert not listed
-
-
-def test_the_limits_on_an_image():
-    expected = {name: f"{most:,}" for name, (most, _) in LIMITS.items()}
-    assert table("Limits on an image's structure") == expected
 
 
 def test_the_output_tensors():

@@ -1,4 +1,4 @@
-"""Files that are past each of the decoder's limits, for its tests and its benchmark."""
+"""Files made to cost far more than their size suggests, for the decoder's tests and benchmark."""
 
 import io
 import struct
@@ -131,61 +131,42 @@ def _flat(kind, side):
     return saved(Image.new("RGB", (side, side)), kind, speed=10)
 
 
-# What the file is: the limit that it breaks, and how to make it.
+# By what the file is: how to make it.
 HOSTILE = {
-    "JPEG with 1,000 scans": ("jpeg-scans", lambda: jpeg_with_scans(1000)),
-    "JPEG of empty comments": (
-        "jpeg-markers",
-        lambda: b"\xff\xd8" + b"\xff\xfe\0\2" * 10**6 + small("JPEG")[2:],
+    "JPEG with 1,000 scans": lambda: jpeg_with_scans(1000),
+    "JPEG with 100,000 scans": lambda: jpeg_with_scans(100_000, side=1400),
+    "JPEG of empty comments": lambda: b"\xff\xd8" + b"\xff\xfe\0\2" * 10**6 + small("JPEG")[2:],
+    "JPEG of padding": lambda: b"\xff\xd8" + b"\xff" * 20_000_000,
+    "PNG of empty chunks": lambda: png_with(png_chunk(b"abCd") * 10**6),
+    "PNG of compressed texts": lambda: png_with(
+        png_chunk(b"zTXt", b"\0\0" + zlib.compress(bytes(10**6))) * 1000
     ),
-    "JPEG of padding": ("jpeg-padding", lambda: b"\xff\xd8" + b"\xff" * 20_000_000),
-    "PNG of empty chunks": ("png-chunks", lambda: png_with(png_chunk(b"abCd") * 10**6)),
-    "PNG of compressed texts": (
-        "png-compressed-chunks",
-        lambda: png_with(png_chunk(b"zTXt", b"\0\0" + zlib.compress(bytes(10**6))) * 1000),
+    "PNG with a 40 MB chunk": lambda: png_with(png_chunk(b"abCd", bytes(40_000_000))),
+    "PNG with 2 MB of EXIF": lambda: png_with(png_chunk(b"eXIf", bytes(2 << 20))),
+    "animated PNG of 3.6 gigapixels": _huge_animated_png,
+    "GIF with an endless comment": lambda: gif_with(b"!\xfe" + b"\1a" * 10**6 + b"\0"),
+    "GIF with a frame of 4 gigapixels": _huge_gif,
+    "WebP of empty chunks": lambda: webp_with(b"abcd\0\0\0\0" * 10**6),
+    "BMP of empty rows": lambda: run_length_bmp(9000, b"\1\0\0\0" * 9000),
+    "BMP of idle codes": lambda: run_length_bmp(64, bytes(17 << 20)),
+    "TIFF with 5,000 tags": lambda: tiff({40_000 + n: [0] for n in range(5000)}),
+    "TIFF with a million strips": lambda: tiff({273: [8] * 10**6, 278: [1]}),
+    "TIFF whose strips share 4 MB": lambda: tiff(
+        {259: [32773], 273: [8] * 64, 278: [1], 279: [4 << 20] * 64}, bytes(4 << 20)
     ),
-    "PNG with a 40 MB chunk": (
-        "png-metadata-bytes",
-        lambda: png_with(png_chunk(b"abCd", bytes(40_000_000))),
+    "TIFF with a gigapixel tile": lambda: tiff(
+        {259: [8], 322: [32768], 323: [32768], 324: [8], 325: [4096]}
     ),
-    "PNG with 2 MB of EXIF": ("exif-bytes", lambda: png_with(png_chunk(b"eXIf", bytes(2 << 20)))),
-    "animated PNG of 3.6 gigapixels": ("max-pixels", _huge_animated_png),
-    "GIF with an endless comment": (
-        "gif-blocks",
-        lambda: gif_with(b"!\xfe" + b"\1a" * 10**6 + b"\0"),
+    "HEIC with 10,000 tiles": lambda: grid(small("HEIF"), 100, 100),
+    "HEIC of empty boxes": lambda: small("HEIF") + box(b"free") * 10**6,
+    "HEIC whose tiles share 1 MB": lambda: grid(small("HEIF"), 20, 20, padding=1 << 20),
+    "AVIF whose tiles are larger than stated": lambda: grid(_flat("AVIF", 1024), 20, 20),
+    "AVIF with 400 frames in one tile": lambda: grid(
+        _flat("AVIF", 1024), 1, 1, side=1024, frames=400
     ),
-    "GIF with a frame of 4 gigapixels": ("max-pixels", _huge_gif),
-    "WebP of empty chunks": ("webp-chunks", lambda: webp_with(b"abcd\0\0\0\0" * 10**6)),
-    "BMP of empty rows": ("bmp-rle-pixels", lambda: run_length_bmp(9000, b"\1\0\0\0" * 9000)),
-    "BMP of idle codes": ("bmp-rle-bytes", lambda: run_length_bmp(64, bytes(17 << 20))),
-    "TIFF with 5,000 tags": ("tiff-tags", lambda: tiff({40_000 + n: [0] for n in range(5000)})),
-    "TIFF with a million strips": ("tiff-values", lambda: tiff({273: [8] * 10**6, 278: [1]})),
-    "TIFF whose strips share 4 MB": (
-        "tiff-rereads",
-        lambda: tiff({259: [32773], 273: [8] * 64, 278: [1], 279: [4 << 20] * 64}, bytes(4 << 20)),
-    ),
-    "TIFF with a gigapixel tile": (
-        "max-pixels",
-        lambda: tiff({259: [8], 322: [32768], 323: [32768], 324: [8], 325: [4096]}),
-    ),
-    "HEIC with 10,000 tiles": ("heif-tiles", lambda: grid(small("HEIF"), 100, 100)),
-    "HEIC of empty boxes": ("heif-parts", lambda: small("HEIF") + box(b"free") * 10**6),
-    "HEIC whose tiles share 1 MB": (
-        "heif-rereads",
-        lambda: grid(small("HEIF"), 20, 20, padding=1 << 20),
-    ),
-    "AVIF whose tiles are larger than stated": (
-        "max-pixels",
-        lambda: grid(_flat("AVIF", 1024), 20, 20),
-    ),
-    "AVIF with 400 frames in one tile": (
-        "max-pixels",
-        lambda: grid(_flat("AVIF", 1024), 1, 1, side=1024, frames=400),
-    ),
-    "AVIF with two million frames": ("heif-frames", lambda: avif_with_frames(2 * 10**6)),
-    "TIFF with a 17 MB profile": ("icc-bytes", lambda: small("TIFF", icc_profile=bytes(17 << 20))),
-    "JPEG with a profile of a million steps": (
-        "icc-steps",
-        lambda: small("JPEG", icc_profile=profile_with_steps(10**6)),
+    "AVIF with two million frames": lambda: avif_with_frames(2 * 10**6),
+    "TIFF with a 17 MB profile": lambda: small("TIFF", icc_profile=bytes(17 << 20)),
+    "JPEG with a profile of a million steps": lambda: small(
+        "JPEG", icc_profile=profile_with_steps(10**6)
     ),
 }

@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import httpx
+import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 COMMAND = [sys.executable, "-m", "sircplus_cli"]
@@ -30,6 +31,13 @@ def wait_until(condition, seconds=60, interval=0.05):
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(interval)
     return value
+
+
+def has_ended(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 class Server:

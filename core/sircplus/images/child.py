@@ -6,7 +6,6 @@ Only Linux enforces the limit on memory, and Windows enforces neither.
 import copy
 import os
 import pickle
-import re
 import signal
 import subprocess
 import sys
@@ -21,7 +20,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from sircplus.errors import ImageError, SircplusError
+from sircplus.errors import SircplusError
 
 Result = TypeVar("Result")
 
@@ -36,13 +35,11 @@ sircplus.images.child.serve()
 """
 _ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
-    # Left alone, glibc learns to keep freed blocks of up to 32 MB, for each thread apart.
-    "MALLOC_MMAP_THRESHOLD_": str(4 << 20),
-    "MALLOC_TRIM_THRESHOLD_": str(8 << 20),
-    "MALLOC_ARENA_MAX": "1",
+    # Left alone, glibc keeps freed blocks of up to 32 MB, and the stacks of finished threads.
+    "GLIBC_TUNABLES": "glibc.malloc.mmap_threshold=4194304:glibc.malloc.trim_threshold=8388608"
+    ":glibc.malloc.arena_max=1:glibc.pthread.stack_cache_size=0",
 }
 _MOST_KEPT_BYTES = 32 << 20  # a child that has grown by more between calls is replaced
-_OUT_OF_MEMORY = re.compile(r"(?i)memory|alloc|error -9")  # as the codecs word it
 
 # By process id, since a fork must not use its parent's; and by niceness, which children inherit.
 _idle: defaultdict[tuple[int, int], list[subprocess.Popen[bytes]]] = defaultdict(list)
@@ -51,7 +48,8 @@ _idle: defaultdict[tuple[int, int], list[subprocess.Popen[bytes]]] = defaultdict
 def call(function: Callable[[], Result], *, memory: int, seconds: float) -> Result:
     """Return what a picklable function returns, or raise what it raises. Safe from any thread.
 
-    Raises MemoryError past `memory` more bytes, and TimeoutError past `seconds` of CPU time.
+    Its allocations fail past `memory` more bytes. Raises TimeoutError past `seconds` of CPU time,
+    and ChildProcessError if the child dies.
     """
     if memory <= 0:
         raise MemoryError
@@ -66,7 +64,7 @@ def call(function: Callable[[], Result], *, memory: int, seconds: float) -> Resu
         _end(child)
         if sys.platform != "win32" and child.returncode == -signal.SIGPROF:
             raise TimeoutError from None
-        raise ImageError(f"The image's decoder crashed (exit code {child.returncode}).") from None
+        raise ChildProcessError(f"its decoder crashed (exit code {child.returncode})") from None
     finally:
         if reusable:
             idle.append(child)
@@ -132,8 +130,6 @@ def _limited(function: Callable[[], Any], memory: int, seconds: float) -> Any:
     try:
         return function()
     except Exception as error:
-        if _OUT_OF_MEMORY.search(str(error)):
-            return MemoryError()
         return copy.copy(error)  # without its traceback and cause, which hold the picture
     finally:
         _set_limits(0, 0)

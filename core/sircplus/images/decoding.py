@@ -6,6 +6,7 @@ suggests, so a child process decodes it, within limits that follow its pixel cou
 
 import math
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from functools import partial
@@ -43,9 +44,10 @@ _DRAFT_MIN_SIDE = 320
 # What a child may use. `benchmarks/decoding.py` shows how much of it real files need.
 _BASE_BYTES, _FILE_COPIES = 32 << 20, 3
 _BYTES_PER_PIXEL = dict.fromkeys(FORMATS, 24) | {"PNG": 13, "GIF": 13, "BMP": 13, "JPEG": 16}
-_BASE_SECONDS, _SECONDS_PER_MEGAPIXEL, _SECONDS_PER_MEGABYTE = 1, 0.25, 0.25
+_BASE_SECONDS, _SECONDS_PER_MEGAPIXEL, _SECONDS_PER_MEGABYTE = 2, 0.25, 0.1
 _FIRST_SIZE = (640, 480)  # assumed until a child has read the header
 _PIXELS_PER_THREAD, _MOST_THREADS = 3_000_000, 4  # each thread's stack counts as memory
+_OUT_OF_MEMORY = re.compile(r"(?i)memory|alloc|error -9")  # as the codecs word it
 
 
 def decode(source: ImageSource, preprocessing: Preprocessing) -> Array:
@@ -129,7 +131,12 @@ def _in_child(
             except TimeoutError:
                 limit = f"{seconds:.1f} seconds of CPU time that its size allows"
                 break
-            except MemoryError:
+            except SircplusError:
+                raise
+            except Exception as error:
+                # Not every codec says that it lacked memory, so assume it where some was withheld.
+                if granted == wanted and not _OUT_OF_MEMORY.search(repr(error)):
+                    raise
                 cause = "its size allows" if granted == wanted else "max-decode-mb leaves it"
                 limit = f"{granted >> 20:,} MB that {cause}"
                 break

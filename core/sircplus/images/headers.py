@@ -1,7 +1,6 @@
 """Reading a file's header, without decoding its pixels."""
 
 import io
-import math
 import struct
 
 from PIL import Image, JpegImagePlugin
@@ -53,8 +52,6 @@ def canvas_size(data: bytes, kind: str) -> tuple[int, int]:
 
 def open_picture(data: bytes, kind: str) -> Image.Image:
     """The first picture of a file in this format, not yet loaded."""
-    if kind == "WEBP":  # libwebp would not say that it lacked the memory for its two canvases
-        bytes(8 * math.prod(canvas_size(data, kind)) + len(data))
     try:
         if kind == "JPEG":
             jpeg = JpegImagePlugin.JpegImageFile(io.BytesIO(data))  # skips an MPO's other frames
