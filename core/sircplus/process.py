@@ -6,7 +6,6 @@ from contextlib import suppress
 from pathlib import Path
 
 import joblib
-from PIL import Image
 from threadpoolctl import threadpool_limits
 
 from sircplus.images.pillow_warnings import log_with_file_names
@@ -40,9 +39,8 @@ def private_memory() -> int:
 
 
 def claim_process() -> None:
-    """Process-wide settings for a process that does nothing but classify."""
+    """Change process-wide settings, in a process that does nothing but classify."""
     threadpool_limits(1, user_api="blas")  # images are spread over the cores already
-    Image.MAX_IMAGE_PIXELS = None  # the decoder applies its own, configurable limit
     log_with_file_names()
 
 

@@ -70,6 +70,12 @@ def test_a_child_that_keeps_memory_is_replaced():
     assert call(os.getpid) != before
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="limits memory on Linux only")
+def test_memory_that_runs_out_in_small_pieces_is_no_crash():
+    with pytest.raises(MemoryError):
+        call(partial(eval, "[(n,) for n in range(10**7)]"), memory=20 << 20)
+
+
 def test_the_child_imports_no_inference_engine():
     modules = call(partial(eval, "list(__import__('sys').modules)"))
     assert "PIL.Image" in modules

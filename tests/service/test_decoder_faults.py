@@ -6,7 +6,7 @@ import sys
 import psutil
 import pytest
 
-from tests.service.helpers import Wire, assert_error
+from tests.service.helpers import FaultyServer, Wire, assert_error
 from tests.support.heavy_images import HOSTILE, jpeg_with_scans
 from tests.support.processes import Server, has_ended, wait_until
 
@@ -49,6 +49,16 @@ def test_a_decoder_that_runs_past_a_limit(server, image, name, limit):
     assert server.predict(image).status_code == 200
     assert server.client.get("/healthz").status_code == 200
     assert server.log  # every line is still JSON
+
+
+def test_a_small_file_that_is_slow_moves_out_of_the_way_of_others(bundle, image, tmp_path):
+    with FaultyServer(bundle, tmp_path) as server:
+        with server.fault("hold-large"):
+            wire = Wire.predicting(server, jpeg_with_scans(20_000, side=1400))
+            records = tmp_path / "decoding"
+            wait_until(lambda: any(int(n) > 96 << 20 for n in records.read_text().split()))
+            assert server.predict(image).status_code == 200
+        assert wire.answer()[0] in (200, 413)  # by the speed of the machine
 
 
 def test_a_stop_does_not_wait_for_a_decoder_whose_client_has_left(bundle, slow):

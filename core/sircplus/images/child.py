@@ -70,8 +70,8 @@ def call(function: Callable[[], Result], *, memory: int, seconds: float) -> Resu
             idle.append(child)
         else:
             _end(child)
-    for warning in caught:
-        warnings.warn_explicit(*warning, module="PIL.")
+    for message, category, file, line in caught:
+        warnings.warn_explicit(message, category, file, line, module="PIL.")
     if isinstance(outcome, Exception):
         raise outcome
     result: Result = outcome
@@ -129,6 +129,8 @@ def _limited(function: Callable[[], Any], memory: int, seconds: float) -> Any:
     _set_limits(memory, seconds)
     try:
         return function()
+    except MemoryError:
+        return MemoryError()  # there may be no room even for a copy
     except Exception as error:
         return copy.copy(error)  # without its traceback and cause, which hold the picture
     finally:

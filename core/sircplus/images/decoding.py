@@ -44,8 +44,9 @@ _DRAFT_MIN_SIDE = 320
 # What a child may use. `benchmarks/decoding.py` shows how much of it real files need.
 _BASE_BYTES, _FILE_COPIES = 32 << 20, 3
 _BYTES_PER_PIXEL = dict.fromkeys(FORMATS, 24) | {"PNG": 13, "GIF": 13, "BMP": 13, "JPEG": 16}
-_BASE_SECONDS, _SECONDS_PER_MEGAPIXEL, _SECONDS_PER_MEGABYTE = 2, 0.25, 0.1
+_BASE_SECONDS, _SECONDS_PER_MEGAPIXEL, _SECONDS_PER_MEGABYTE = 0.1, 0.3, 0.1
 _FIRST_SIZE = (640, 480)  # assumed until a child has read the header
+_SLOW_PIXELS = 12_000_000  # a smaller picture that runs out of time is tried as one of this size
 _PIXELS_PER_THREAD, _MOST_THREADS = 3_000_000, 4  # each thread's stack counts as memory
 _OUT_OF_MEMORY = re.compile(r"(?i)memory|alloc|error -9")  # as the codecs word it
 
@@ -109,7 +110,10 @@ def _in_child(
     max_pixels: int,
     reserve: Reserve,
 ) -> Result:
-    """What `work` makes of the opened file. A picture that proves larger gets a second attempt."""
+    """What `work` makes of the opened file. One that proves larger or slower is tried again.
+
+    Each attempt asks `reserve` anew, so that a service can move the file to a slower queue.
+    """
     if not data:
         raise ImageError("The image is empty: it has 0 bytes.")
     if (kind := format_of(data)) is None:
@@ -129,8 +133,10 @@ def _in_child(
             except _LargerError as larger:
                 size = larger.args
             except TimeoutError:
-                limit = f"{seconds:.1f} seconds of CPU time that its size allows"
-                break
+                if math.prod(size) >= _SLOW_PIXELS:
+                    limit = f"{seconds:.1f} seconds of CPU time that its size allows"
+                    break
+                size = (side := max(*size, math.isqrt(_SLOW_PIXELS))), _SLOW_PIXELS // side + 1
             except SircplusError:
                 raise
             except Exception as error:

@@ -3,7 +3,7 @@
 import io
 import struct
 
-from PIL import Image, JpegImagePlugin
+from PIL import Image, JpegImagePlugin, UnidentifiedImageError
 
 from sircplus.errors import ImageError
 
@@ -59,7 +59,7 @@ def open_picture(data: bytes, kind: str) -> Image.Image:
             jpeg.decodermaxblock = len(data)
             return jpeg
         picture = Image.open(io.BytesIO(data), formats=(kind, "HEIF"))  # HEIC may pass for AVIF
-    except (Image.UnidentifiedImageError, SyntaxError) as error:
+    except (UnidentifiedImageError, SyntaxError) as error:
         raise ImageError(
             f"The {kind} file's header is damaged, or of a kind that cannot be read."
         ) from error
