@@ -11,11 +11,11 @@ from starlette.requests import Request
 from sircplus.backends.base import Backend
 from sircplus.process import private_memory
 from sircplus_service import memory
-from sircplus_service.budgets import Budget, Ledger
 from sircplus_service.http.bodies import Bodies
 from sircplus_service.inference.health import Health
 from sircplus_service.inference.predictor import Predictor
 from sircplus_service.inference.served_bundle import ServedBundle
+from sircplus_service.memory import Budget, Ledger
 from sircplus_service.observability.metrics import Metrics
 from sircplus_service.review.queue import ReviewQueue
 from sircplus_service.settings import MEGABYTE, Settings

@@ -13,9 +13,8 @@ import uvicorn
 from sircplus.backends.choice import open_backend
 from sircplus.process import claim_process
 from sircplus_service.app import create_app
-from sircplus_service.budgets import Ledger
 from sircplus_service.http.connection import Connection, OpenConnections
-from sircplus_service.memory import unmap_large_blocks
+from sircplus_service.memory import Ledger, unmap_large_blocks
 from sircplus_service.service import Service
 from sircplus_service.settings import Settings
 from sircplus_service.signals import on_hangup, on_stop
@@ -24,6 +23,7 @@ from sircplus_service.signals import on_hangup, on_stop
 _KEEP_ALIVE_SECONDS = 75
 # For reloads, the review folder, metrics, and clients accepted in one turn of the event loop.
 _SPARE_FILES = 128
+_PIPES_PER_THREAD = 6  # to its decoding processes
 
 
 class Worker:
@@ -47,7 +47,7 @@ class Worker:
         on_hangup(self.reload)
         if asked_while_loading.is_set():
             self.reload()
-        others = OpenConnections(_connection_limit(service.shares.connections))
+        others = OpenConnections(_connection_limit(service.shares.connections, backend.threads))
         connection: Any = partial(Connection, head_timeout=settings.request_timeout, others=others)
         config = uvicorn.Config(
             create_app(service),
@@ -77,14 +77,15 @@ class Worker:
         self._server.should_exit = True
 
 
-def _connection_limit(wanted: int) -> int:
+def _connection_limit(wanted: int, threads: int) -> int:
     """How many connections may be open, once the limit on open files has been raised for them."""
     if sys.platform == "win32":
         return wanted
     import resource
 
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    files = wanted + _SPARE_FILES
+    spare = _SPARE_FILES + _PIPES_PER_THREAD * threads
+    files = wanted + spare
     if hard != resource.RLIM_INFINITY:
         files = min(files, hard)
     if soft != resource.RLIM_INFINITY and soft < files:
@@ -92,4 +93,4 @@ def _connection_limit(wanted: int) -> int:
             resource.setrlimit(resource.RLIMIT_NOFILE, (files, hard))
         except ValueError:  # macOS allows less than its hard limit says
             files = soft
-    return max(files - _SPARE_FILES, files // 2)
+    return max(files - spare, files // 2)

@@ -4,8 +4,7 @@ import psutil
 import pytest
 
 from sircplus.process import available_memory
-from sircplus_service.budgets import Budget, Ledger
-from sircplus_service.memory import share_out
+from sircplus_service.memory import Budget, Ledger, share_out
 from sircplus_service.settings import MEGABYTE, Settings
 
 V1, V2 = "5:cpu:/other\n4:memory:/pod/box\n0::/\n", "0::/pod/box\n"

@@ -11,8 +11,8 @@ from starlette.requests import Request
 
 from sircplus.errors import UsageError
 from sircplus.images.decoding import SIGNATURE_BYTES, format_of
-from sircplus_service.budgets import Budget
 from sircplus_service.errors import BodyTooLargeError, OverloadedError, UploadTimeoutError
+from sircplus_service.memory import Budget
 from sircplus_service.settings import MEGABYTE
 
 # An upload has stalled if this many bytes more take longer than this.

@@ -9,11 +9,10 @@ from contextlib import contextmanager
 from functools import partial
 
 from sircplus.errors import SircplusError
-from sircplus_service.budgets import Budget
 from sircplus_service.inference.batcher import DecodedImage
-from sircplus_service.inference.order import Order
-from sircplus_service.inference.previews import encoded
+from sircplus_service.inference.order import Order, encoded
 from sircplus_service.inference.scheduling import FairQueue, work_in_background
+from sircplus_service.memory import Budget
 from sircplus_service.observability.metrics import Metrics
 from sircplus_service.settings import MEGABYTE
 

@@ -1,19 +1,48 @@
 """The images of one request, on their way through the decoders and the lanes."""
 
 import asyncio
+import io
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
+from PIL import Image
+
 from sircplus.arrays import Array
 from sircplus.classifier import Outcome, SelectiveClassifier
 from sircplus.errors import SircplusError
 from sircplus.images.decoding import Reserve, decode_views
-from sircplus_service.inference.previews import Thumbnail
+from sircplus.images.preprocessing import Preprocessing
+
+_LONGEST_LOSSLESS_SIDE = 256
 
 # An image as it was sent, or why it could not be taken out of the request.
 Upload = bytes | SircplusError
+
+
+class Thumbnail(Preprocessing):
+    """The whole picture, no larger than `size`. Deep images get the bundle's range of values."""
+
+    def apply(self, picture: Image.Image) -> Array:
+        picture.thumbnail(self.size)
+        return np.asarray(picture)
+
+
+def thumbnail_for(preprocessing: Preprocessing, side: int) -> Thumbnail:
+    """What `decode` takes in the place of the bundle's preprocessing."""
+    size = side, side
+    return Thumbnail(
+        size=size, resize=size, mean=(0,) * 3, std=(1,) * 3, value_range=preprocessing.value_range
+    )
+
+
+def encoded(pixels: Array) -> bytes:
+    """A PNG if it is so small that a page will enlarge it, and otherwise a JPEG."""
+    file, kind = io.BytesIO(), "PNG" if max(pixels.shape) <= _LONGEST_LOSSLESS_SIDE else "JPEG"
+    Image.fromarray(pixels).save(file, kind, quality=90)
+    return file.getvalue()
 
 
 class Order:
