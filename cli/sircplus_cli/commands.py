@@ -190,10 +190,10 @@ COMMANDS: dict[Callable[..., None], str] = {
     calibrate: "--model timm:resnet18 --checkpoint best.pt --val val --out bundle",
     serve: "bundle --port 8080",
     predict: "bundle photos/ --format csv > answers.csv",
-    evaluate: "bundle --id test --ood strangers --ood noise --html report.html",
+    evaluate: "bundle --id test --ood ood --ood noise --html report.html",
     inspect: "bundle",
     retarget: "bundle --out strict-bundle --max-error 0.05",
     audit: "review --labels labels.csv --html audit.html",
     recalibrate: "bundle --review review --out new-bundle",
-    compare: "bundle new-bundle --id test --ood strangers --max-loss 0.03",
+    compare: "bundle new-bundle --id test --ood ood --max-loss 0.03",
 }

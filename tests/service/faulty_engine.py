@@ -17,7 +17,7 @@ from pathlib import Path
 from sircplus import SelectiveClassifier
 from sircplus.backends.base import Engine
 from sircplus_cli.main import main
-from sircplus_service import supervisor, worker
+from sircplus_service import server, worker
 from sircplus_service.inference import health
 
 FAULTS = Path(os.environ["FAULTS"])
@@ -69,7 +69,7 @@ Engine.run, SelectiveClassifier.decode = run, decode
 
 if __name__ == "__main__":
     if (FAULTS / "impatient").exists():
-        supervisor._UNWELL_SECONDS, supervisor._SECONDS_TO_EXIT = 6, 0
+        server._UNWELL_SECONDS, server._SECONDS_TO_EXIT = 6, 0
     # This leaves the request timeout as the bound.
     health._STUCK_BATCH_SECONDS = health._STUCK_DECODE_SECONDS = 0
     main()

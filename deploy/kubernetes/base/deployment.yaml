@@ -42,7 +42,7 @@ spec:
               app.kubernetes.io/name: sircplus
       containers:
         - name: sircplus
-          image: sircplus-serving:0.1.0
+          image: sircplus-serving:0.2.0
           args: [serve]
           envFrom:
             - configMapRef:

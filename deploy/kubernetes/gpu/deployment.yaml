@@ -12,7 +12,7 @@ spec:
         - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
       containers:
         - name: sircplus
-          image: sircplus-serving-cuda:0.1.0
+          image: sircplus-serving-cuda:0.2.0
           # Decoding stays on the CPU, so a GPU needs several cores to feed it.
           resources:
             requests: {cpu: "8", memory: 12Gi, nvidia.com/gpu: "1"}

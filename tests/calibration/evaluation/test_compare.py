@@ -19,9 +19,9 @@ def test_the_figures_and_flips_are_those_of_the_answers(
     states = []
     for side, path in (("old", bundle), ("new", other)):
         accepted, right, _ = judge(path, digits / "test")
-        strangers = judge(path, digits / "samples")[0].reshape(3, -1)
-        cost = np.where(accepted, 5 * ~right, 1).mean() / 2 + np.where(strangers, 5, 1).mean() / 2
-        wrong = (accepted & ~right).mean() + strangers.mean()
+        unknown = judge(path, digits / "samples")[0].reshape(3, -1)
+        cost = np.where(accepted, 5 * ~right, 1).mean() / 2 + np.where(unknown, 5, 1).mean() / 2
+        wrong = (accepted & ~right).mean() + unknown.mean()
         assert {
             name: getattr(change, side) for name, change in found.figures.items()
         } == pytest.approx(
@@ -30,12 +30,12 @@ def test_the_figures_and_flips_are_those_of_the_answers(
                 "accepted_error": (~right[accepted]).mean(),
                 "recall": accepted[right].mean(),
                 "accuracy": right.mean(),
-                "unknown_accepted": strangers.mean(),
-                "accepted_error_with_unknown": wrong / (accepted.mean() + strangers.mean()),
+                "unknown_accepted": unknown.mean(),
+                "accepted_error_with_unknown": wrong / (accepted.mean() + unknown.mean()),
                 "cost": cost,
             }
         )
-        assert getattr(found.ood_accepted["hard"], side) == pytest.approx(strangers[1].mean())
+        assert getattr(found.ood_accepted["hard"], side) == pytest.approx(unknown[1].mean())
         states.append(accepted * np.where(right, 1, -1))
     paths = np.array(sorted(map(str, (digits / "test").glob("*/*"))))
     assert {flip.path for flip in found.flips if flip.label} == set(paths[states[0] != states[1]])
