@@ -14,7 +14,7 @@ logger = logging.getLogger(__name__)
 
 _USABLE = 0.95  # the rest is for libraries' code and the kernel's buffers
 _LANE_BYTES = 48 * MEGABYTE  # a batch's activations
-_DECODER_BYTES = 32 * MEGABYTE  # an idle decoding process
+_DECODER_BYTES = 64 * MEGABYTE  # its idle decoding processes
 _CONNECTION_BYTES = 64 * 1024
 _LEAST_SPARE = 256 * MEGABYTE
 

@@ -130,3 +130,17 @@ def test_labels_that_count_from_one_without_such_a_list():
     assert choose_classes(11, None, None, [dataset]).indices(dataset).tolist() == list(range(11))
     with pytest.raises(UsageError, match="count from 1"):
         Classes.from_entries(list("abcdefghijk")).indices(dataset)
+
+
+@pytest.mark.parametrize(
+    "stray",
+    ["Sum,,2", "Total:,,2", "Grand Total,4,2", "# by us, in May, 2026", "File,Label,Is_Valid"],
+)
+def test_a_row_without_an_image_does_not_hide_the_sets(read, stray):
+    assert read(f"file,label,is_valid\n0.png,cat,0\n1.png,dog,1\n{stray}\n") == {"1.png": "dog"}
+
+
+def test_nor_does_a_missing_files_row(read):
+    assert read("id,label,is_valid\n0,cat,0\n1,dog,1\n60,cat,?\n") == {"1.png": "dog"}
+    with pytest.raises(UsageError, match="may list training images"):
+        read("file,label,is_valid\n0.png,cat,0\n1.png,dog,?\n")

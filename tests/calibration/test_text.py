@@ -166,3 +166,22 @@ def test_a_train_can_be_a_class(tmp_path):
         (tmp_path / f"{name}.png").touch()
     (tmp_path / "labels.csv").write_text("path,type\na.png,train\nb.png,bus\n")
     assert read_dataset(tmp_path / "labels.csv", "val").labels == ["train", "bus"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "cat\t120\ndog\t30\nfox\t44\n",
+        "name,description\ncat,feline\ndog,\nfox,wild\n",
+        "label,name\nLABEL_0,cat\nLABEL_1,dog\nLABEL_2,fox\n",
+        "class_id\ncat\ndog\nfox\n",
+    ],
+)
+def test_a_table_without_indices_is_read_in_its_order(names, text):
+    assert names(text) == ["cat", "dog", "fox"]
+
+
+@pytest.mark.parametrize("first", [("LABEL_2", "LABEL_0", "LABEL_1"), (2, -1, 0)])
+def test_but_not_where_it_counts_in_another(names, first):
+    with pytest.raises(UsageError, match="out of order"):
+        names("id,name\n{},cat\n{},dog\n{},fox\n".format(*first))

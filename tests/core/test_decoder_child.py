@@ -1,5 +1,6 @@
 """The child process that decodes, as a Python user meets it."""
 
+import io
 import os
 import signal
 import subprocess
@@ -7,20 +8,23 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
+import numpy as np
 import psutil
 import pytest
+import tifffile
 from PIL import Image
 
 from sircplus.errors import SircplusError
 from sircplus.images import child
 from sircplus.images.decoding import decode
-from sircplus.images.preprocessing import Preprocessing
+from sircplus.images.preprocessing import Preprocessing, Thumbnail
 from tests.support.heavy_images import saved
 from tests.support.processes import has_ended, wait_until
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs signals and fork")
 
 DOT = Preprocessing(size=(1, 1), resize=(1, 1), channels=1, mean=(0,), std=(1,))
+LARGE_TILE = {"tile": (4096, 4096), "compression": "zlib"}
 call = partial(child.call, memory=200 << 20, seconds=60)
 
 SCRIPT = """
@@ -109,3 +113,35 @@ def test_a_busy_child_ends_with_a_killed_parent():
     program = f"{SCRIPT}print(call(os.getpid), flush=True); call(partial(exec, '{orphaning}'))"
     pid = int(subprocess.run([sys.executable, "-c", program], capture_output=True).stdout)
     wait_until(lambda: has_ended(pid))
+
+
+def test_a_thumbnail_keeps_the_child():
+    first = call(os.getpid)
+    small = Thumbnail(size=(4, 4), resize=(4, 4), channels=1, mean=(0,), std=(1,))
+    assert decode(saved(Image.new("L", (16, 8))), small).shape == (2, 4)
+    assert call(os.getpid) == first
+
+
+@pytest.mark.parametrize(
+    "state",
+    [
+        "os.close(2)",
+        "signal.signal(signal.SIGCHLD, signal.SIG_IGN)",
+        "signal.signal(signal.SIGPROF, signal.SIG_IGN)",
+        "signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPROF])",
+    ],
+)
+def test_its_limit_holds_whatever_state_the_program_is_in(state):
+    program = f"""{SCRIPT}import signal
+{state}
+try:
+    call(partial(sum, range(10**9)), seconds=0.05)
+except TimeoutError:
+    print(call(partial(sum, range(4))))
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "6\n"
+
+
+def test_a_small_picture_in_a_large_tile_is_tried_again_with_more_memory():
+    tifffile.imwrite(file := io.BytesIO(), np.full((200, 300, 3), 77, "u1"), **LARGE_TILE)
+    assert decode(file.getvalue(), DOT).item() == 77

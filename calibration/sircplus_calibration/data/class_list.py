@@ -27,7 +27,7 @@ NAME_KEYS = (
 )
 
 _NAME_HEADINGS = ("name", "class_name", "label_name", "label", "class", "category")
-_HEADING = re.compile(r"(?i)# .*|names?|(class(es)?|labels?|category)([ _]names?)?")
+_HEADING = re.compile(r"(?i)# .*|names?|(class(es)?|labels?|category)([ _](names?|ids?))?")
 _NUMBERED = re.compile(r"(\d+)([:.)]\s+|[:.)](?!\d)|\s+)(\S.*)")
 _QUOTED = re.compile(r"""(["'])((?:(?!\1).|\1\1)*)\1""")
 _PYTHON = re.compile(r"(?s)\s*(?:#[^\n]*\n\s*)*(?:\w+ *= *)?(\[.*\]|\{.*\}|\(\s*['\"].*\))\s*")
@@ -141,7 +141,8 @@ def _from_document(path: Path, document: object) -> Numbered:
 def _from_table(path: Path, text: str, count: int) -> Numbered | None:
     """Read a table with an index column or a header. None if the text is no such table."""
     for delimiter in "\t;,":
-        rows = [r for r in split_rows(path, text, delimiter).values() if sum(map(bool, r)) > 1]
+        every = list(split_rows(path, text, delimiter).values())
+        rows = [row for row in every if sum(map(bool, row)) > 1]
         if len(rows) == len(text.strip().splitlines()) == 1 and len(rows[0]) == count:
             return dict(enumerate(rows[0]))
         most_numbers = 0
@@ -153,14 +154,23 @@ def _from_table(path: Path, text: str, count: int) -> Numbered | None:
                 names = _name_cells(path, header, body, column)
                 return {index: names[position] for index, position in order.items()}
             most_numbers = max(most_numbers, len(body))
-        if most_numbers >= count:
+        if most_numbers >= count and (delimiter != "\t" or INDEX.fullmatch(rows[-1][0])):
             raise UsageError(
                 f"{path} must give each class the number of its output: 0, 1, 2, … with none "
                 "missing or repeated."
             )
         if rows and column_headed(rows[0], _NAME_HEADINGS, range(len(rows[0]))) is not None:
-            return dict(enumerate(_name_cells(path, rows[0], rows[1:])))
+            header, *body = every[every.index(rows[0]) :]
+            _check_in_order(path, body)
+            return dict(enumerate(_name_cells(path, header, body)))
     return None
+
+
+def _check_in_order(path: Path, body: list[list[str]]) -> None:
+    """Stop where a first column such as LABEL_2, LABEL_0, LABEL_1 counts in another order."""
+    numbers = [int(found[0]) for row in body if (found := re.search(r"-?\d+$", row[0]))]
+    if len(numbers) > 1 and numbers != sorted(numbers):
+        raise UsageError(f"{path} may list its classes out of order. Write each as INDEX,NAME.")
 
 
 def _name_cells(

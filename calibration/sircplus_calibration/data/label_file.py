@@ -81,7 +81,7 @@ def read_label_file(
 def _label_columns(path: Path, table: LabelTable) -> list[Column]:
     """The column headed as the labels; else one-hot columns; else the only other one, if any."""
     headings = [column.heading for column in table.columns]
-    filled = [column for column in table.columns if any(column.cells.values())]
+    filled = [column for column in table.columns if column.values]
     if (headed := column_headed(headings, _LABEL_HEADINGS, range(len(headings)))) is not None:
         if table.overflows:
             raise UsageError(
@@ -111,7 +111,7 @@ def split_named(text: str) -> Split | None:
 
 def splits_in(column: Column) -> Splits:
     """Each row's set, if the column names sets or flags one as `is_valid` does. Else empty."""
-    named = {cell: split_named(cell) for cell in set(column.cells.values()) - {""}}
+    named = {cell: split_named(cell) for cell in column.values}
     if len(set(named.values()) - {None}) > 1 or (named and all(named.values())):
         return {line: named.get(cell) for line, cell in column.cells.items()}
     if named and (flagged := _flagged_split(column)):
@@ -161,9 +161,10 @@ def _flagged_split(column: Column) -> Split | None:
 def _check_hides_no_training(path: Path, column: Column) -> None:
     """Stop at a column that assigns sets in words or numbers that are not understood."""
     key = "_".join(column.heading.casefold().split())
-    values = sorted(set(column.cells.values()) - {""})
+    values = sorted(column.values)
     likely = _LIKELY_HEADINGS.fullmatch(key) and any("train" in v.casefold() for v in values)
-    if likely or (_SURE_HEADINGS.fullmatch(key) and len(values) > 1):
+    likely = likely or (_FLAG_PREFIX.match(key) and split_named(_FLAG_PREFIX.sub("", key)))
+    if (likely and values) or (_SURE_HEADINGS.fullmatch(key) and len(values) > 1):
         raise UsageError(
             f"{path} may list training images: its column {column.heading!r} holds "
             f"{', '.join(values[:4])}. Write train, val or test in it; or, if the model trained on "

@@ -22,6 +22,7 @@ from sircplus_calibration.data.text import (
 )
 
 _ID_HEADING = re.compile(r"(?i)(.*[ _])?(id|id_code|image|img|(file|image|img)_?(name|id)?)")
+_FOOTER = re.compile(r"(?i)|#.*|((grand|sub) ?)?(total|sum|count)s?:?")
 _TRUE = {"true", "t", "yes", "y", "1", "1.0"}
 _FALSE = {"false", "f", "no", "n", "0", "0.0", ""}
 _ROWS_TO_SNIFF = 200
@@ -30,15 +31,19 @@ _LONGEST_TO_SNIFF = 10_000
 
 @dataclass(frozen=True, eq=False)
 class Column:
-    """A heading, which may be empty, and the cells by line number."""
+    """A heading, which may be empty, and the cells by line number.
+
+    What kind of column it is follows from `values`: those in the rows that surely list an image.
+    """
 
     heading: str
     cells: dict[int, str]
+    values: frozenset[str] = frozenset()
 
     @property
     def has_flags(self) -> bool:
         """Whether every cell is a spelling of true or false."""
-        return all(cell.casefold() in _TRUE | _FALSE for cell in set(self.cells.values()))
+        return all(cell.casefold() in _TRUE | _FALSE for cell in self.values)
 
     def is_set(self, line: int) -> bool:
         return self.cells[line].casefold() in _TRUE
@@ -80,20 +85,26 @@ def read_table(path: Path, finder: ImageFinder) -> LabelTable:
         headed = [line for line in above if _ID_HEADING.fullmatch(cell_at(rows[line], column))]
         top = max(headed if ids and headed else above, default=0)
     header = rows.get(top, [])
-    body = {line: row for line, row in rows.items() if line > top and row != header}
-    width = max((at + 1 for row in body.values() for at, cell in enumerate(row) if cell), default=0)
+    again = [cell.casefold() for cell in header]
+    body = {n: row for n, row in rows.items() if n > top and list(map(str.casefold, row)) != again}
+    sure = {line: row for line, row in body.items() if names_image(row)}
+    width = max((at + 1 for row in sure.values() for at, cell in enumerate(row) if cell), default=0)
 
-    def is_entry(row: list[str]) -> bool:
-        """A missing file keeps its row, so that it is reported."""
+    def is_missing_file(row: list[str]) -> bool:
+        """Such a row stays, so that it is reported."""
         is_comment = width > 1 and sum(map(bool, row)) == 1
-        return names_image(row) or not (is_comment or cell_at(row, column).lower() in ("", "total"))
+        return not (is_comment or _FOOTER.fullmatch(cell_at(row, column)))
 
-    body = {line: row for line, row in body.items() if is_entry(row)}
+    body = {line: row for line, row in body.items() if line in sure or is_missing_file(row)}
     columns = [
-        Column(cell_at(header, at), {line: cell_at(row, at) for line, row in body.items()})
+        Column(
+            cell_at(header, at),
+            {line: cell_at(row, at) for line, row in body.items()},
+            frozenset(cell_at(row, at) for row in sure.values()) - {""},
+        )
         for at in range(max(width, len(header), column + 1))
     ]
-    overflows = any(any(row[len(header) :]) for row in body.values())
+    overflows = any(any(row[len(header) :]) for row in sure.values())
     images = columns.pop(column).cells
     return LabelTable(images, ids, columns, overflows, "record" if is_json else "line")
 

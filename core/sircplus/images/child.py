@@ -61,8 +61,8 @@ def call(function: Callable[[], Result], *, memory: int, seconds: float) -> Resu
         child.stdin.flush()
         outcome, caught, reusable = pickle.load(child.stdout)
     except (EOFError, OSError, pickle.UnpicklingError):
-        _end(child)
-        if sys.platform != "win32" and child.returncode == -signal.SIGPROF:
+        _end(child)  # its exit code is 0 if the program ignores SIGCHLD
+        if sys.platform != "win32" and child.returncode in (-signal.SIGPROF, 0):
             raise TimeoutError from None
         raise ChildProcessError(f"its decoder crashed (exit code {child.returncode})") from None
     finally:
@@ -107,11 +107,15 @@ def _end(child: subprocess.Popen[bytes]) -> None:
 
 def serve() -> None:
     """The child's main loop, which ends when the parent does."""
+    nowhere = os.open(os.devnull, os.O_WRONLY)  # first, since it fills a closed standard error
     replies = os.fdopen(os.dup(1), "wb")
     for stream in (1, 2):  # C libraries print complaints, which belong in no reply and no log
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+        os.dup2(nowhere, stream)
     for number in (signal.SIGINT, signal.SIGTERM):  # a stopping service finishes its requests
         signal.signal(number, signal.SIG_IGN)
+    if sys.platform != "win32":  # the parent may have left it blocked or ignored
+        signal.signal(signal.SIGPROF, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGPROF])
     threading.Thread(target=_exit_with, args=(os.getppid(),), daemon=True).start()
     np.linalg.solve(np.eye(3), np.eye(3))  # OpenBLAS takes its buffer now, outside any limit
     most_bytes = _data_bytes() + _MOST_KEPT_BYTES

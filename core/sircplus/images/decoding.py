@@ -46,7 +46,7 @@ _BASE_BYTES, _FILE_COPIES = 32 << 20, 3
 _BYTES_PER_PIXEL = dict.fromkeys(FORMATS, 24) | {"PNG": 13, "GIF": 13, "BMP": 13, "JPEG": 16}
 _BASE_SECONDS, _SECONDS_PER_MEGAPIXEL, _SECONDS_PER_MEGABYTE = 0.1, 0.3, 0.1
 _FIRST_SIZE = (640, 480)  # assumed until a child has read the header
-_SLOW_PIXELS = 12_000_000  # a smaller picture that runs out of time is tried as one of this size
+_SLOW_PIXELS = 12_000_000  # a smaller picture that reaches a limit is tried as one of this size
 _PIXELS_PER_THREAD, _MOST_THREADS = 3_000_000, 4  # each thread's stack counts as memory
 _OUT_OF_MEMORY = re.compile(r"(?i)memory|alloc|error -9")  # as the codecs word it
 
@@ -132,11 +132,9 @@ def _in_child(
                 return child.call(attempt, memory=granted - len(data), seconds=seconds)
             except _LargerError as larger:
                 size = larger.args
+                continue
             except TimeoutError:
-                if math.prod(size) >= _SLOW_PIXELS:
-                    limit = f"{seconds:.1f} seconds of CPU time that its size allows"
-                    break
-                size = (side := max(*size, math.isqrt(_SLOW_PIXELS))), _SLOW_PIXELS // side + 1
+                limit = f"{seconds:.1f} seconds of CPU time that its size allows"
             except SircplusError:
                 raise
             except Exception as error:
@@ -145,8 +143,9 @@ def _in_child(
                     raise
                 cause = "its size allows" if granted == wanted else "max-decode-mb leaves it"
                 limit = f"{granted >> 20:,} MB that {cause}"
-                break
-    raise ImageTooLargeError(f"Decoding the image takes more than the {limit}.")
+        if math.prod(size) >= _SLOW_PIXELS:
+            raise ImageTooLargeError(f"Decoding the image takes more than the {limit}.")
+        size = (side := max(*size, math.isqrt(_SLOW_PIXELS))), _SLOW_PIXELS // side + 1
 
 
 class _LargerError(SircplusError):

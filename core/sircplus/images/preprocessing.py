@@ -114,5 +114,16 @@ class Preprocessing(BaseModel):
         return max(1, round(width * ratio)), max(1, round(height * ratio))
 
 
+class Thumbnail(Preprocessing):
+    """The whole picture, no larger than `size`. Deep images get the bundle's range of values.
+
+    It is defined here, since a decoding process must import whatever it is sent.
+    """
+
+    def apply(self, picture: Image.Image) -> Array:
+        picture.thumbnail(self.size)
+        return np.asarray(picture)
+
+
 def _centred(outer: int, inner: int) -> int:
     return round((outer - inner) / 2) if outer >= inner else -((inner - outer) // 2)

@@ -7,27 +7,18 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
 from PIL import Image
 
 from sircplus.arrays import Array
 from sircplus.classifier import Outcome, SelectiveClassifier
 from sircplus.errors import SircplusError
 from sircplus.images.decoding import Reserve, decode_views
-from sircplus.images.preprocessing import Preprocessing
+from sircplus.images.preprocessing import Preprocessing, Thumbnail
 
 _LONGEST_LOSSLESS_SIDE = 256
 
 # An image as it was sent, or why it could not be taken out of the request.
 Upload = bytes | SircplusError
-
-
-class Thumbnail(Preprocessing):
-    """The whole picture, no larger than `size`. Deep images get the bundle's range of values."""
-
-    def apply(self, picture: Image.Image) -> Array:
-        picture.thumbnail(self.size)
-        return np.asarray(picture)
 
 
 def thumbnail_for(preprocessing: Preprocessing, side: int) -> Thumbnail:

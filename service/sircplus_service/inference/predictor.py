@@ -6,10 +6,11 @@ from typing import Any
 
 from sircplus.classifier import Outcome
 from sircplus.errors import SircplusError
+from sircplus.images.preprocessing import Thumbnail
 from sircplus_service.errors import OverloadedError, TooManyImagesError
 from sircplus_service.inference.batcher import Batcher
 from sircplus_service.inference.decoders import Decoders
-from sircplus_service.inference.order import Order, Thumbnail, Upload, thumbnail_for
+from sircplus_service.inference.order import Order, Upload, thumbnail_for
 from sircplus_service.inference.served_bundle import ServedBundle
 from sircplus_service.memory import Budget
 from sircplus_service.observability.metrics import Metrics
