@@ -116,7 +116,7 @@ def engine_ceiling(bundle: Path, precision: str, device: str, seconds: float = 4
     engine = backend.engine(opened.read(opened.manifest.stages[-1].variants[precision].graph))
     rates = []
     for size in (1, backend.batch_size):
-        batch = opened.tensors("probes.safetensors")["pixels"][:1].repeat(size, axis=0)
+        batch = opened.probes()[0][:1].repeat(size, axis=0)
         list(backend.map(engine.run, [batch]))
         started_at = time.perf_counter()
         turns = iter(lambda end=started_at + seconds / 2: time.perf_counter() < end, False)

@@ -1,5 +1,6 @@
 """The package as users install it, in a new environment outside the checkout."""
 
+import os
 import subprocess
 import sys
 
@@ -61,3 +62,15 @@ def test_an_install_with_torch_runs_the_demo(source, wheel, tmp_path):
     shown = subprocess.check_output([command, "demo"], cwd=tmp_path, text=True)
     assert " accept " in shown
     assert " unfamiliar " in shown
+
+
+@pytest.mark.parametrize(
+    "platform", ["x86_64-manylinux_2_28", "aarch64-manylinux_2_28", "aarch64-apple-darwin"]
+)
+@pytest.mark.parametrize("needs", ["pyproject.toml", "deploy/requirements/serving.txt"])
+def test_serving_needs_no_compiler(needs, platform):
+    # pip's own --platform would judge the dependencies' markers by this machine.
+    resolve = [sys.executable, "-m", "uv", "pip", "compile", ROOT / needs, "--only-binary=:all:"]
+    target = [f"--python-platform={platform}", "--python-version=3.11"]
+    environment = os.environ | {"MACOSX_DEPLOYMENT_TARGET": "14.0"}
+    assert "\nonnxruntime" in subprocess.check_output(resolve + target, text=True, env=environment)

@@ -31,7 +31,8 @@ def project(digits, digit_net, digit_onnx, bundle, tmp_path):
     (tmp_path / "data").mkdir()
     for name in ("train", "val", "test"):
         (tmp_path / "data" / name).symlink_to(digits / name)
-    (tmp_path / "data/ood").symlink_to(digits / "samples/other")
+    for name in ("ood", "outliers"):
+        (tmp_path / "data" / name).symlink_to(digits / "samples/other")
     for file in digit_onnx.parent.iterdir():  # its weights lie beside it
         shutil.copy(file, tmp_path / ("model.onnx" if file == digit_onnx else file.name))
     shutil.copy(digits / "samples/clean/digit-0.png", tmp_path / "digit.png")

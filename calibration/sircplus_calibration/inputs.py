@@ -47,6 +47,7 @@ class Inputs:
     outliers: list[Path]
     spent: Array
     claim: Claim
+    question: str
 
 
 def load_inputs(model: object, options: CalibrateOptions, log: RunLog) -> Inputs:
@@ -80,9 +81,8 @@ def load_inputs(model: object, options: CalibrateOptions, log: RunLog) -> Inputs
     given = options.fast_model is not None and not options.automatic_fast_model
     fast = load_fast_model(options, main, preprocessing, log) if given else None
     claim = Claim(source.declared.accuracy, verdict.unconfirmed)
-    return Inputs(
-        main, fast, preprocessing, classes, validation, training, outliers, verdict.spent, claim
-    )
+    data = classes, validation, training, outliers
+    return Inputs(main, fast, preprocessing, *data, verdict.spent, claim, verdict.question)
 
 
 def read_validation(
@@ -111,6 +111,7 @@ def read_outliers(sources: Sequence[Source] | None, folders: Sequence[Path]) -> 
 
 def labelled_images(datasets: Sequence[Dataset], classes: Classes) -> Images:
     """The images of all the sets, with each label as the output that it stands for."""
+    datasets = list(map(classes.named, datasets))
     for dataset in datasets:
         classes.indices(dataset)  # so that an unknown label is blamed on its own file
     whole = pooled(datasets)

@@ -202,7 +202,7 @@ class InputOptions(_Strict):
     ema: Annotated[bool | None, Help("Take the checkpoint's EMA copy of the weights.")] = None
     value_range: Annotated[
         tuple[float, float] | None,
-        _input("Black and white in grey images of over 8 bits.", "LOW HIGH"),
+        _input("Black and white in images of over 8 bits.", "LOW HIGH"),
     ] = None
 
     @property

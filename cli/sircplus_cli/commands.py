@@ -31,13 +31,13 @@ def demo(
 
     On a terminal it then keeps serving until Ctrl-C.
     """
-    from sircplus.errors import needs_extra
+    from sircplus.errors import check_local, needs_extra
     from sircplus_cli.output.summary import print_summary
 
     with needs_extra("torch", "The demo"):
         from sircplus_calibration.demo.model import prepare
         from sircplus_cli.tour import give_tour
-    folder = folder or default_cache() / "demo"
+    check_local(folder := folder or default_cache() / "demo")
     print_summary(prepare(folder), folder / "bundle", warned=True)
     if serve:
         give_tour(folder, port, keep_serving=sys.stdin.isatty() and sys.stdout.isatty())

@@ -11,7 +11,7 @@ import typer.core
 
 from sircplus_cli.commands import COMMANDS
 from sircplus_cli.options import serve_parameters
-from sircplus_cli.output.terminal import printable
+from sircplus_cli.output.terminal import printable, spell_plainly_where_needed
 
 app = typer.Typer(
     help="Image classification that knows when not to answer.",
@@ -89,4 +89,5 @@ for _command, _example in COMMANDS.items():
 
 def main() -> None:
     """Run the `sircplus` command."""
+    spell_plainly_where_needed()
     app(prog_name="sircplus")

@@ -54,7 +54,6 @@ class SelectiveClassifier:
         self._answerer = Answerer(self.manifest, self.point, self.stages, self.rows)
         self.percentiles, self.chances = self._answerer.percentiles, self.point.chances
         self._probes = bundle.probes()
-        self._second_probes = bundle.probes("second_view") if files else None
         self.replay_probes()
 
     @classmethod
@@ -98,7 +97,8 @@ class SelectiveClassifier:
             return classifier
         raise BundleError(
             f"No variant of the bundle passes its probes on this {backend.name} device. "
-            f"{' '.join(failures)} Calibrate on this kind of hardware."
+            f"{' '.join(failures)} Calibrate on this kind of hardware, with the versions of "
+            "Pillow and ONNX Runtime that serve."
         )
 
     def predict(self, image: ImageSource) -> Prediction:
@@ -113,7 +113,8 @@ class SelectiveClassifier:
 
         A folder stands for the images below it, in the order of `walk_images`.
         """
-        batches = batched(each_image(images), self.backend.batch_size)
+        images = each_image(images, self.manifest.preprocessing.channels)
+        batches = batched(images, self.backend.batch_size)
         for outcomes in self.backend.map(self.predict_batch, batches):
             yield from outcomes
 
@@ -173,11 +174,11 @@ class SelectiveClassifier:
         """Raise unless this machine reproduces the confidences that the threshold was fitted on."""
         thresholds = (self.point.exit_confidence, self.point.threshold)[-len(self.stages) :]
         embeddings = None
-        if self.opinion and self._second_probes is not None:
-            embeddings = np.vstack([self.opinion.embed(p[None]) for p in self._second_probes])
+        if self.opinion:
+            embeddings = np.vstack([self.opinion.embed(p[None]) for p in self._probes[1]])
         for stage, threshold in zip(self.stages, thresholds, strict=True):
             correct = self.rows.correct(stage.stored.validation["predicted"])
-            shift = stage.recall_shift(self._probes, embeddings, correct, threshold)
+            shift = stage.recall_shift(self._probes[0], embeddings, correct, threshold)
             if shift >= MAX_RECALL_SHIFT:
                 raise BundleError(
                     f"The outputs on the probes differ enough to move recall by {100 * shift:.1f} "

@@ -1,7 +1,9 @@
 """Failures whose message is meant for the user. Each has a stable code and an HTTP status."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from pydantic import ValidationError
 
@@ -64,6 +66,15 @@ def describe(error: ValidationError) -> str:
 def first_line(error: BaseException) -> str:
     """Of a library's message, which may run to pages."""
     return str(error).strip().partition("\n")[0]
+
+
+def check_local(path: Path) -> None:
+    """Refuse an address such as s3://bucket, which would otherwise become a folder named `s3:`."""
+    if scheme := re.match(r"(?i)([a-z][a-z0-9+.-]+):(/|$)", path.as_posix()):
+        raise UsageError(
+            f"{scheme[1]}:// is an address, and sircplus reads and writes only local paths. Mount "
+            "the bucket as a folder, or copy to and from it."
+        )
 
 
 @contextmanager

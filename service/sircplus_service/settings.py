@@ -11,6 +11,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from sircplus.backends.choice import DeviceChoice, default_workers
 from sircplus.classifier import PrecisionChoice
+from sircplus.errors import check_local
 from sircplus.images.decoding import MAX_PIXELS
 from sircplus.process import available_cores
 
@@ -121,7 +122,9 @@ class Settings(BaseSettings):
         return keys
 
     @model_validator(mode="after")
-    def _check_review_keys(self) -> Self:
+    def _check_review_folder(self) -> Self:
+        if self.review_folder:
+            check_local(self.review_folder)
         if self.review_keys and not self.review_folder:
             raise ValueError("review-keys needs a review-folder")
         if set(self.review_keys) & set(self.api_keys):

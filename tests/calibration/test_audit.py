@@ -152,3 +152,25 @@ def test_a_released_folder_asks_for_its_shares(tmp_path):
     (tmp_path / "labels.csv").write_text("prediction_id,label\n" + rows)
     found = audit(RELEASED, labels=tmp_path / "labels.csv", **shares)
     assert (found.accepted_error.value, found.unknown_share.value) == pytest.approx((1 / 4, 5 / 13))
+
+
+def test_true_label_beats_a_column_of_predictions(folder):
+    text = f"prediction_id,label,true_label\n{FIRST},dog,dog\n{SECOND},dog,(none)\n{THIRD},dog,\n"
+    assert labels_of(folder, text) == [Label("dog"), Label(None), None]
+    for heading in ("Ground truth", "ann"):
+        with pytest.raises(UsageError, match=f"two columns.*'label' and '{heading}'"):
+            labels_of(folder, text.replace("true_label", heading))
+
+
+def test_minus_one_is_no_class(tmp_path):
+    write_note(folder := tmp_path / "review", ["0", "1"])
+    write_record(folder, FIRST, "1", 1)
+    with pytest.raises(UsageError, match=r"'-1' .* not one of the classes.*\(none\)"):
+        labels_of(folder, f"prediction_id,label\n{FIRST},-1\n")
+
+
+def test_an_answer_with_a_decomposed_name_equals_its_label(tmp_path):
+    write_note(folder := tmp_path / "review", [name := "dore\u0301", "bleu"])
+    write_record(folder, FIRST, name, 1)
+    assert labels_of(folder, f"prediction_id,label\n{FIRST},{name}\n") == [Label("doré")]
+    assert read_review(folder).images[0].predicted == "doré"

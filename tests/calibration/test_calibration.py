@@ -14,6 +14,9 @@ from sircplus_calibration import retarget
 from sircplus_calibration.execution.extraction import pixel_digest
 from sircplus_calibration.fitting.confidence.recipes import KNOWN_SCORES
 
+# Three standard errors under 95%, on 600 and 297 images. Each machine trains another network.
+LEAST_RECALL = 0.9
+
 
 def judge(bundle, folder):
     """For each image: whether it is accepted, whether it is right, and its answer."""
@@ -170,7 +173,7 @@ def test_a_cpu_serves_fp32_from_a_bundle_with_fp16(calibrate_digits):
 def test_a_cascade_keeps_the_target(calibrate_digits, small_onnx, digits, tmp_path, precision):
     bundle = calibrate_digits(fast_model=small_onnx, precision=precision)
     accepted, right, answers = judge(bundle, digits / "test")
-    assert 0.92 <= accepted[right].mean() <= 0.99
+    assert LEAST_RECALL <= accepted[right].mean() <= 0.99
     assert (accepted & ~right).mean() <= 0.01
     early = [answer for answer in answers if answer.stage == 0]
     assert 0.1 < len(early) / len(answers) < 0.95
@@ -197,5 +200,5 @@ def test_known_outliers_teach_it_to_refuse_their_kind(
     assert (
         judge(taught, unseen)[0].mean() < 0.5 * judge(calibrate_digits(**options), unseen)[0].mean()
     )
-    assert 0.92 <= recall(taught, digits) <= 0.99
+    assert LEAST_RECALL <= recall(taught, digits) <= 0.99
     assert "ordinary.png" in caplog.text

@@ -17,7 +17,7 @@ from sircplus_calibration.fitting.samples.independence import find_independent
 from sircplus_calibration.fitting.samples.near_copies import find_groups
 from sircplus_calibration.fitting.samples.screening import choose_hold_out
 from sircplus_calibration.run_log import RunLog
-from tests.calibration.test_calibration import recall
+from tests.calibration.test_calibration import LEAST_RECALL, recall
 from tests.support import shots
 
 
@@ -83,7 +83,7 @@ def test_recall_holds_on_new_scenes(calibrate_digits, digits, tmp_path):
     manifest = read_manifest(bundle)
     assert 180 <= manifest.counts.validation <= 200
     assert "near-identical shots" in " ".join(manifest.provenance.notes)
-    assert recall(bundle, digits) >= 0.92
+    assert recall(bundle, digits) >= LEAST_RECALL
     assert len(Bundle.open(bundle).tensors("rows.safetensors")["others"]) >= 800
 
 

@@ -33,7 +33,7 @@ def test_a_saved_model_answers_as_its_pipeline(tmp_path):
     vit().save_pretrained(tmp_path)
     transformers.ViTImageProcessor(size=32, image_std=[0.2, 0.3, 0.4]).save_pretrained(tmp_path)
     source = load_source(f"hf:{tmp_path}")
-    assert (source.name, source.declared.assumed) == (f"hf:{tmp_path.name}", set())
+    assert source.name == f"hf:{tmp_path.name}"
     preprocessing = resolve_preprocessing("", source.declared, InputOptions())
     network = build_network(source, preprocessing, preprocessing)
     ours = softmax(run(network, preprocessing.apply(PICTURE)[None]).logits[0])
@@ -93,3 +93,37 @@ def test_imagenet_names_answer_to_wordnet_ids_and_placeholders_are_no_names():
     assert Classes.from_entries(own_entries(names, 1000)).candidates("n01443537") == [1]
     assert own_entries(names[::-1], 1000) == names[::-1]
     assert own_entries(["LABEL_0", "LABEL_1"], 2) is None
+
+
+def logits_of(source):
+    return source.observe(np.ones((1, 3, 32, 32), "f4")).outputs
+
+
+@pytest.mark.parametrize("classes", [3, 5])
+def test_fine_tuned_weights_load_from_their_folder_or_onto_the_base(classes, tmp_path):
+    (model := vit()).save_pretrained(tmp_path / "base")
+    model.classifier = torch.nn.Linear(8, classes)
+    for weight in model.parameters():
+        weight.data += 0.1 * torch.randn(weight.shape)
+    model.save_pretrained(tuned := tmp_path / "tuned")
+    expected = model.eval()(torch.ones(1, 3, 32, 32)).logits.detach().numpy()
+    for given in ([f"hf:{tuned}"], [f"hf:{tmp_path}/base", tuned / "model.safetensors"]):
+        np.testing.assert_allclose(logits_of(load_source(*given)), expected, atol=1e-5)
+
+
+def test_a_saved_processor_is_put_on_trial(tmp_path):
+    vit().save_pretrained(tmp_path)
+    transformers.ViTImageProcessor(size=32).save_pretrained(tmp_path)
+    assert {"crop", "levels", "bgr"} <= load_source(f"hf:{tmp_path}").declared.assumed
+
+
+def test_what_is_no_whole_model_says_what_to_give(tmp_path):
+    vit().save_pretrained(tmp_path / "output/checkpoint-30")
+    with pytest.raises(UsageError, match=r"Trainer's output.*hf:.*checkpoint-30"):
+        load_source(f"hf:{tmp_path}/output")
+    (tmp_path / "adapter_config.json").write_text("{}")
+    with pytest.raises(UsageError, match=r"LoRA adapter.*merge_and_unload"):
+        load_source(f"hf:{tmp_path}")
+    transformers.Siglip2ImageProcessor().save_pretrained(tmp_path / "output/checkpoint-30")
+    with pytest.raises(UsageError, match=r"NaFlex.*not supported"):
+        load_source(f"hf:{tmp_path}/output/checkpoint-30")

@@ -35,6 +35,8 @@ def task(image, *choices):
     "text",
     [
         "id,breed\n0,train\n1,bus\n",
+        "file,label,true_label\n0.png,bus,train\n1.png,bus,bus\n",
+        "file,label,predicted,kind\n0.png,train,bus,rail\n1.png,bus,bus,road\n",
         "label, image path\ntrain, 0.png\nbus, 1.png\n",
         ",image_id,label\n0,1,bus\n1,0,train\n",
         "filename, bus, train\n0.png, 0, 1\n1.png, 1, 0\nTotal, 1, 1\n",
@@ -87,7 +89,14 @@ def test_an_id_without_a_file_stays_to_be_reported(read):
         ("file,a,b\n0.png,0.7,0.3\n1.png,0,1\n", "one-hot"),
         ('{"file_name": "0.png", "label": 1}\n{"file_name": \n', "nor JSON Lines.*line 3"),
         (json.dumps([task("0.png", ["a"], ["b"])]), "0.png is both 'a' and 'b'"),
-        (json.dumps([task("0.png", ["a"]), task("1.png")]), "record 2: 1.png has no label"),
+        ("file,label,checked\n0.png,cat,dog\n1.png,dog,dog\n", "'label' and 'checked'"),
+        ("file,label,gt\n0.png,0,1\n1.png,1,1\n", "'label' and 'gt'.*`true_label`"),
+        ('{"source-ref": "s3://b/0.png", "job": 0, "job-metadata": {"a": 1}}', "Ground Truth"),
+        ('{"imageGcsUri": "gs://b/0.png", "classificationAnnotation": {}, "d": {}}', "Vertex"),
+        ("UNASSIGNED,gs://b/0.png,cat\n", "Vertex AI export.*CSV"),
+        ('{"classes": ["cat"], "labels": {"0": 0}}', "FiftyOne"),
+        ('<annotations>\n<image name="0.png"><tag label="cat"/></image>', "CVAT"),
+        ("PAR1\0\0PAR1", "Parquet"),
         ('{"images": [], "annotations": []}', "a record for each image"),
     ],
 )
@@ -144,3 +153,44 @@ def test_nor_does_a_missing_files_row(read):
     assert read("id,label,is_valid\n0,cat,0\n1,dog,1\n60,cat,?\n") == {"1.png": "dog"}
     with pytest.raises(UsageError, match="may list training images"):
         read("file,label,is_valid\n0.png,cat,0\n1.png,dog,?\n")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        json.dumps([task("0.png", ["a"]), task("1.png")]),
+        "choice,image\na,/data/upload/1/0a1b2c3d-0.png\n,/data/upload/1/0a1b2c3d-1.png\n",
+    ],
+)
+def test_a_task_that_was_skipped_in_label_studio_is_left_out(read, text, caplog):
+    assert read(text) == {"0.png": "a"}
+    assert "Leaving out 1 task(s)" in caplog.text
+
+
+def test_label_studio_renames_what_is_uploaded(read):
+    text = "choice,image\ncat,/data/upload/1/0a1b2c3d-my_cat_1.png\n"
+    assert read(text, ["in/my cat (1).png"]) == {"in/my cat (1).png": "cat"}
+    with pytest.raises(UsageError, match="may be"):
+        read(text, ["in/my_cat_1.png"])
+
+
+def test_a_file_address_is_a_path(tmp_path):
+    image = make(tmp_path, "far away/é 1%.png") / "far away/é 1%.png"
+    (tmp_path / "labels.csv").write_text(f"{image.as_uri()},cat\n")
+    assert read_dataset(tmp_path / "labels.csv").paths == [image]
+
+
+@pytest.mark.parametrize(
+    ("label", "names", "expected"),
+    [
+        ("-1", ["0", "1"], []),
+        ("-1", ["1", "-1"], [1]),
+        ("a-", ["A", "A-"], [1]),
+        ("shift_-2", ["shift 2", "none"], []),
+        ("Hot-Dog", ["cat", "hot_dog"], [1]),
+        ("cat - black", ["cat_black", "dog"], [0]),
+        ("doré", ["bleu", "dore\u0301"], [1]),
+    ],
+)
+def test_a_hyphen_is_ignored_only_between_words(label, names, expected):
+    assert Classes(tuple(names), {}).candidates(label) == expected

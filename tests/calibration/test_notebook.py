@@ -11,6 +11,7 @@ from sircplus import SelectiveClassifier
 from sircplus.bundle.reading import read_manifest
 from sircplus.errors import ImageError, UsageError
 from sircplus.images.decoding import decode
+from sircplus.images.files import each_image
 from sircplus.images.preprocessing import Preprocessing
 from sircplus_calibration import evaluate
 from sircplus_calibration.data.in_memory import as_sources
@@ -114,3 +115,27 @@ def test_many_from_a_folder_or_one_image(bundle, digits):
     assert [a.prediction.label for a in classifier.predict_many(str(folder))] == expected
     for one in (str(paths[0]), paths[0].read_bytes(), np.asarray(Image.open(paths[0]))):
         assert [a.prediction.label for a in classifier.predict_many(one)] == expected[:1]
+
+
+def test_one_array_with_its_channels_first_is_not_taken_apart(bundle):
+    first = PIXELS.transpose(2, 0, 1)
+    (only,) = each_image(first, channels=3)
+    assert only is first
+    assert len(list(each_image(np.zeros((5, 6, 9)), channels=3))) == 5
+    with pytest.raises(UsageError, match=r"one image .* or 3 grey ones"):
+        list(SelectiveClassifier.load(bundle).predict_many(first))
+
+
+def test_an_integer_is_an_outputs_number_where_the_names_are_numbers_too(
+    calibrate_digits, digits, tmp_path
+):
+    names = sorted(str(number) for number in [*range(9), 10])  # as ImageFolder orders them
+    paths = sorted((digits / "test").glob("*/*"))
+    pairs = [(path, int(path.parent.name)) for path in paths]
+    bundle = calibrate_digits(train=None, val=pairs[::2], classes=names, precision="fp32")
+    named = [(path, names[output]) for path, output in pairs[1::2]]
+    by_number, by_name = (evaluate(bundle, id=given).at_threshold for given in (pairs[1::2], named))
+    assert by_number == by_name
+    misread = [(path, str(output)) for path, output in pairs[1::2] if output < 9]
+    with pytest.raises(UsageError, match="may count the classes in another order"):
+        evaluate(bundle, id=misread)

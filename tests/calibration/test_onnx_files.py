@@ -10,6 +10,7 @@ from PIL import Image
 
 from sircplus.errors import UsageError
 from sircplus_calibration import calibrate
+from sircplus_calibration.data.classes import choose_classes
 from sircplus_calibration.graph.network import build_network
 from sircplus_calibration.sources.hugging_face import declared_by_processor
 from sircplus_calibration.sources.input_options import InputOptions, resolve_preprocessing
@@ -165,3 +166,31 @@ def test_the_geometry_of_a_processor(config, expected):
     options = InputOptions(channels=3, mean=0, std=1)
     used = resolve_preprocessing("", declared_by_processor(config), options)
     assert (used.size[0], used.resize[0], used.fit) == expected
+
+
+def test_custom_visions_metadata_leaves_only_the_resize_to_give(saved):
+    notes = {"Image.BitmapPixelFormat": "Bgr8", "Image.NominalPixelRange": "NominalRange_0_255"}
+    declared = load_source(saved(f"{BODY}  y = Softmax(v)", **notes)).declared
+    used = resolve_preprocessing("", declared, InputOptions(resize="squash"))
+    assert (used.bgr, used.mean, used.std) == (True, (0,) * 3, (1 / 255,) * 3)
+    with pytest.raises(UsageError, match="--resize") as refusal:
+        resolve_preprocessing("", declared, InputOptions())
+    assert "--mean" not in str(refusal.value)
+
+
+def test_ultralytics_records_the_size_of_a_dynamic_graph(saved):
+    path = saved(f"{BODY}  y = Softmax(v)", "float[1,3,H,W]", task="classify", imgsz="[12, 20]")
+    assert resolve_preprocessing("", load_source(path).declared, InputOptions()).size == (12, 20)
+
+
+@pytest.mark.parametrize("flip", ["do_flip_channel_order", "do_flip_channels"])
+def test_mobilevit_flips_the_channels_and_ignores_its_mean(flip):
+    config = {"size": 36, "crop_size": 32, "image_mean": [0.5] * 3, "image_std": [0.5] * 3}
+    declared = declared_by_processor(config | {flip: True})
+    assert (declared.bgr, declared.mean, declared.std) == (True, [0], [1])
+
+
+def test_decomposed_names_are_composed(saved):
+    path = saved(f"{BODY}  y = Softmax(v)", names=repr({0: "dore\u0301", 1: "bleu"}))
+    classes = choose_classes(2, None, load_source(path).class_entries(2), [])
+    assert classes.names == ("doré", "bleu")

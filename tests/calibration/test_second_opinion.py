@@ -22,7 +22,8 @@ from sircplus_calibration import evaluate, retarget
 from sircplus_calibration.execution.extraction import pixel_digest
 from sircplus_calibration.fitting.members.encoder import load_encoder
 from sircplus_calibration.fitting.second_opinion import AUTOMATIC
-from sircplus_calibration.graph.network import normalized, probe_pixels
+from sircplus_calibration.graph.network import normalized
+from sircplus_calibration.graph.probes import probe_pixels
 from tests.calibration.test_calibration import derived, judge, warnings_of
 from tests.support.models import export
 from tests.support.processes import Server, sircplus

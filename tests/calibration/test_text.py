@@ -1,5 +1,7 @@
 """Text that is easy to misread: encodings, quotes, numbered names and columns that name sets."""
 
+import os
+
 import pytest
 
 from sircplus.errors import UsageError
@@ -185,3 +187,37 @@ def test_a_table_without_indices_is_read_in_its_order(names, text):
 def test_but_not_where_it_counts_in_another(names, first):
     with pytest.raises(UsageError, match="out of order"):
         names("id,name\n{},cat\n{},dog\n{},fox\n".format(*first))
+
+
+@pytest.mark.parametrize("rows", [0, 300])
+@pytest.mark.parametrize(
+    ("page", "words"),
+    [
+        ("gbk", "轮胎 车门 玻璃"),
+        ("cp932", "さくら 紅葉 カメラ"),
+        ("cp1251", "царапина вмятина целый"),
+        ("cp1250", "łódź samochód ciężarówka"),
+        ("cp1253", "ελιά σύκο λεμόνι"),
+    ],
+)
+def test_another_code_page_is_refused(page, words, rows, tmp_path):
+    (file := tmp_path / "a.csv").write_text("1.png,cat\n" * rows + words.replace(" ", "\n"), page)
+    with pytest.raises(UsageError, match=r"not in UTF-8.*Save it as UTF-8"):
+        read_text(file)
+
+
+@pytest.mark.parametrize(
+    "words",
+    ["hérisson écureuil bœuf", "Löwe Füchse Bär", "cigüeña ratón búho", "chef’s café hat", "rosé"],
+)
+def test_excels_western_code_page_is_read(words, tmp_path):
+    (file := tmp_path / "a.csv").write_text(text := words.replace(" ", "\n"), "cp1252")
+    assert read_text(file) == text
+
+
+def test_a_class_folder_in_another_code_page_is_refused(tmp_path):
+    for name in ("cat", os.fsdecode("кот".encode("cp1251"))):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "1.png").touch()
+    with pytest.raises(UsageError, match="garbled"):
+        choose_classes(2, None, None, [read_dataset(tmp_path)])

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -25,6 +26,7 @@ from sircplus_calibration.run_log import RunLog
 from sircplus_calibration.sources.input_options import resolve_setup
 from sircplus_calibration.sources.loading import load_source
 from sircplus_calibration.trial.search import settle
+from tests.support.processes import sircplus
 
 NAMES = ["red", "green", "blue"]
 MEAN, STD = (0.25, 0.5, 0.75), (0.125, 0.25, 0.5)
@@ -98,7 +100,6 @@ def test_what_a_checkpoint_records_is_used(saved, weights, script):
     used = setup_of(source).preprocessing
     assert (used.size, used.resize, used.mean, used.std) == ((96, 96), (128, 128), MEAN, STD)
     assert source.declared.accuracy == pytest.approx(0.82)
-    assert source.declared.assumed == {"bgr"}
     assert setup_of(source, input_size=64, mean=0.5).preprocessing.size == (64, 64)
 
 
@@ -125,7 +126,7 @@ def test_the_metadata_of_safetensors(weights, tmp_path):
 def test_records_that_disagree_or_measure_something_else_are_not_used(saved, weights):
     args = argparse.Namespace(img_size=96, eval_metric="loss")
     source = saved({"model": weights, "args": args, "cfg": {"img_size": 64}, "metric": 0.4})
-    assert "size" in source.declared.assumed
+    assert source.declared.size == saved(weights).declared.size
     assert source.declared.accuracy is None
 
 
@@ -233,7 +234,7 @@ def test_the_normalization_is_found(colours):
 
 def test_the_channel_order_is_found_unless_it_is_given(colours):
     source = load_source(trained_on(colours[3].flip(1), colours[2]))
-    source.declared = source.declared.knowing("levels", mean=[0], std=[1])
+    source.declared = replace(source.declared, mean=[0], std=[1], certain=frozenset({"levels"}))
     assert settled(source, colours)[0].setup.preprocessing.bgr
     assert not settled(source, colours, bgr=False)[0].setup.preprocessing.bgr
 
@@ -290,7 +291,7 @@ def test_googlenet_is_built_as_it_was_trained(saved, colours, transform_input):
 @pytest.mark.parametrize("published", [32, 224])
 def test_the_size_of_training_is_found(digit_net, digits, published, labelled):
     source, val = load_source(digit_net), read_dataset(digits / "val")
-    source.declared = source.declared.knowing("", size=(published, published))
+    source.declared = replace(source.declared, size=(published, published))
     labels = np.array([int(label) if labelled else -1 for label in val.labels])
     given = InputOptions(mean=1, std=1, resize="squash")
     assert settle(source, given, val.paths, labels, RunLog()).setup.preprocessing.size == (32, 32)
@@ -302,7 +303,7 @@ def test_labels_tell_the_size_where_there_are_no_batch_norms(digit_net, digits):
         folded[at] = nn.utils.fuse_conv_bn_eval(digit_net[at], digit_net[at + 1])
         folded[at + 1] = nn.Identity()
     source, val = load_source(folded), read_dataset(digits / "val")
-    source.declared = source.declared.knowing("", size=(96, 96))
+    source.declared = replace(source.declared, size=(96, 96))
     given, labels = InputOptions(mean=1, std=1, resize="squash"), np.array(val.labels, int)
     assert settle(source, given, val.paths, labels, RunLog()).setup.preprocessing.size == (32, 32)
 
@@ -325,3 +326,59 @@ def test_the_recorded_accuracy_is_a_cross_check():
     check_claim(right, Claim(0.82), log := RunLog())
     check_claim(right, Claim(0.67, "--input-size 224"), log)
     assert ["records 82.0%" in warning for warning in log.warnings] == [True]
+
+
+def test_a_recorded_size_is_only_the_first_candidate(digit_net, digits, tmp_path):
+    torch.save({"model": digit_net.state_dict(), "input_size": 128}, tmp_path / "best.pt")
+    source, val = load_source(digit_net, tmp_path / "best.pt"), read_dataset(digits / "val")
+    given, labels = InputOptions(mean=1, std=1, resize="squash"), np.array(val.labels, int)
+    assert source.declared.size == (128, 128)
+    assert settle(source, given, val.paths, labels, RunLog()).setup.preprocessing.size == (32, 32)
+
+
+def test_so_are_recorded_levels(colours, saved):
+    net = trained_on(colours[3], colours[2])
+    source = saved({"model": net.state_dict(), "mean": MEAN, "std": STD}, colour_net())
+    assert source.declared.mean == MEAN
+    assert settled(source, colours)[0].setup.preprocessing.mean == (0, 0, 0)
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"resize": [96, 96]},
+        {"resize": [96, 128], "crop_size": [72, 96]},
+        {"resize": 96, "img_size": 96},
+    ],
+)
+def test_a_recorded_resize_means_what_it_does_in_torchvision(saved, weights, record):
+    picture = Image.linear_gradient("L").rotate(90).resize((300, 200)).convert("RGB")
+    crop = record.get("crop_size", 96)
+    steps = torchvision.transforms.Resize(record["resize"]), torchvision.transforms.CenterCrop(crop)
+    expected = np.asarray(torchvision.transforms.Compose(steps)(picture), int)
+    used = setup_of(saved({"model": weights, "config": record})).preprocessing
+    assert np.abs(used.apply(picture) - expected).max() <= 2
+
+
+def test_the_summary_ends_by_asking_for_a_crop_that_the_images_leave_open(colours, tmp_path):
+    net = trained_on(normalize(colours[3], **IMAGENET), colours[2])
+    wide = [(Image.open(path).resize((48, 32)), path.parent.name) for path in colours[1]]
+    options = {"val": wide, "classes": NAMES, "out": tmp_path / "out", "precision": "fp32"}
+    calibrate(net, **options)
+    last = sircplus("inspect", tmp_path / "out").stdout.splitlines()[-1]
+    assert last.startswith("Question: Did training stretch each image to 32 × 32, or crop")
+    assert "uses --resize 32." in last
+    assert "--resize squash" in last
+    assert "Did training stretch" in (tmp_path / "out/report.html").read_text()
+    assert not calibrate(net, resize="squash", **options).manifest.provenance.question
+
+
+def test_other_trainers_files_say_how_to_export_them(saved, tmp_path):
+    body = nn.Sequential(*list(torchvision.models.resnet18().children())[:-2])
+    head = [nn.Identity(), nn.Flatten(), nn.BatchNorm1d(8), *[nn.Identity()] * 5, nn.Linear(8, 3)]
+    with pytest.raises(UsageError, match=r"fastai's layout.*torch.onnx.export"):
+        saved({"model": nn.Sequential(body, nn.Sequential(*head)).state_dict()})
+    with pytest.raises(UsageError, match=r"Ultralytics.*format=onnx"):
+        saved({"model": None, "kind": "ultralytics.nn.tasks"})
+    with pytest.raises(UsageError, match=r"Ultralytics.*format=onnx"):
+        load_source(tmp_path / "best.pt")

@@ -2,6 +2,7 @@ import csv
 import inspect
 import io
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -15,6 +16,7 @@ from sircplus.bundle.reading import read_manifest
 from sircplus_calibration import calibrate
 from sircplus_cli.main import app
 from tests.support.processes import COMMAND, sircplus
+from tests.support.reviews import RELEASED
 
 COMMANDS = typer.main.get_command(app).commands
 
@@ -194,3 +196,38 @@ def test_a_warning_is_shown_once(digits, digit_onnx, tmp_path):
     )
     assert (made.stdout + made.stderr).count("the threshold is rough") == 1
     assert "the threshold is rough" in sircplus("inspect", tmp_path / "bundle").stdout
+
+
+def test_an_ascii_locale_gets_plain_characters(digit_onnx, digits, tmp_path):
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    for folder in (digits / "val").iterdir():
+        shutil.copytree(folder, tmp_path / "val" / f"{folder.name}é")
+    options = [
+        "--val=val",
+        "--out=out",
+        "--mean=1",
+        "--std=1",
+        "--resize=squash",
+        "--precision=fp32",
+    ]
+    for command in (
+        ["calibrate", "--model", digit_onnx, *options],
+        ["inspect", "out"],
+        ["predict", "out", "val/0é", "--format=csv"],
+        ["audit", RELEASED.with_name("review-labelled"), "--html=audit.html"],
+        ["evaluate", "--help"],
+    ):
+        assert sircplus(*command, env=ascii_only, cwd=tmp_path).stdout.isascii()
+    assert read_manifest(tmp_path / "out").classes[0] == "0é"
+
+
+def test_an_address_is_not_taken_for_a_folder(bundle, digits, tmp_path):
+    for command in (
+        ["retarget", bundle, "--recall=0.9", "--out=s3://bucket/bundle"],
+        ["evaluate", bundle, "--id", digits / "test", "--json=gs://bucket/a.json"],
+        ["serve", bundle, "--port=0", "--review-folder=s3://bucket/review"],
+        ["inspect", "abfss://bucket/bundle"],
+    ):
+        refusal = sircplus(*command, check=False, cwd=tmp_path, timeout=60)
+        assert (refusal.returncode, "only local paths" in refusal.stderr) == (2, True)
+    assert not list(tmp_path.iterdir())

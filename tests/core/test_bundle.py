@@ -130,3 +130,16 @@ def test_it_holds_no_path_of_this_machine(calibrate_digits, digit_net, digits):
     for path in folder.iterdir():
         for private in (str(digits), str(folder), torch.__path__[0]):
             assert private.encode() not in path.read_bytes(), path.name
+
+
+def test_the_probes_notice_another_resizer(bundle, monkeypatch):
+    monkeypatch.setattr("sircplus.images.preprocessing.simd", None)  # as on Linux on Arm
+    assert (
+        SelectiveClassifier.load(bundle).precision == Bundle.open(bundle).manifest.fastest_precision
+    )
+    monkeypatch.setattr(
+        "sircplus.images.preprocessing.Preprocessing._resized",
+        lambda self, picture, size, box: picture.resize(size, 0, box),
+    )
+    with pytest.raises(BundleError, match=r"passes its probes.*Pillow"):
+        SelectiveClassifier.load(bundle)

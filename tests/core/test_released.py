@@ -9,13 +9,10 @@ from pathlib import Path
 import pytest
 
 from sircplus import SelectiveClassifier
-from sircplus.bundle.manifest import Manifest
 from sircplus_calibration import evaluate, retarget
 
-LATEST = Manifest.model_fields["format_version"].default
 
-
-@pytest.fixture(params=range(1, LATEST + 1))
+@pytest.fixture(params=[1, 2])
 def release(request):
     return Path(__file__).parent / "released" / f"format-{request.param}"
 

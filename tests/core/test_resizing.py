@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from sircplus.images.preprocessing import Preprocessing
+from sircplus.images.preprocessing import Preprocessing, pixel_libraries
 
 SIDES = st.integers(1, 300) | st.sampled_from([1, 2, 1499, 3001])
 
@@ -37,3 +37,17 @@ def test_it_differs_from_pillow_by_rounding_alone(fit, shape, size, margin, mode
         for resizer in ("pillow", "simd")
     )
     assert np.abs(pillow.astype(int) - simd).max() <= 2
+
+
+@pytest.mark.parametrize("interpolation", ["bilinear", "bicubic", "lanczos"])
+@pytest.mark.parametrize("shape", [(333, 500), (500, 333), (50, 70)])
+def test_without_its_library_the_pixels_are_nearly_the_same(interpolation, shape, monkeypatch):
+    picture = Image.fromarray(np.random.default_rng(0).integers(0, 2, (*shape, 3), "u1") * 255)
+    sides = {"size": (112, 112), "resize": (128, 128), "mean": (0,) * 3, "std": (1,) * 3}
+    view = Preprocessing(interpolation=interpolation, resizer="simd", **sides)
+    quick = view.apply(picture).astype(int)
+    monkeypatch.setattr("sircplus.images.preprocessing.simd", None)
+    apart = np.abs(view.apply(picture) - quick)
+    assert apart.max() <= 2
+    assert apart.mean() < 0.02
+    assert "cykooz-resizer" not in pixel_libraries()

@@ -1,6 +1,7 @@
 """Labels from callers and reviewers, through real services that share a folder."""
 
 import io
+import json
 import math
 import shutil
 import threading
@@ -12,6 +13,7 @@ import pytest
 from PIL import Image
 from pydantic import ValidationError
 
+from sircplus.bundle.manifest import content_id
 from sircplus.review.folder import Label, ReviewReader
 from sircplus.review.layout import new_prediction_id
 from sircplus_calibration import audit
@@ -190,3 +192,14 @@ def test_a_kill_loses_no_acknowledged_label(bundle, replica, folder, image):
     after = read(folder)
     assert [key for key in keys if after.find(key).label not in allowed[key]] == []
     assert not after.damaged
+
+
+def test_the_label_that_an_older_bundle_answers_is_taken_back(bundle, digits, tmp_path):
+    document = json.loads((shutil.copytree(bundle, tmp_path / "old") / "manifest.json").read_text())
+    document["classes"][3] = "dore\u0301"
+    (tmp_path / "old/manifest.json").write_text(json.dumps(document | {"id": content_id(document)}))
+    with Server(tmp_path / "old") as server:
+        answer = server.predict(digits / "samples/clean/digit-3.png").json()
+        given = {"prediction_id": answer["prediction_id"], "label": answer["prediction"]["label"]}
+        assert given["label"] == "dore\u0301"
+        assert server.client.post("/v1/feedback", json=given).status_code == 200

@@ -22,7 +22,7 @@ MEGABYTE = 1 << 20
 @pytest.fixture(scope="module")
 def tight(bundle, tmp_path_factory):
     limits = (
-        "--max-body-mb 1 --max-upload-mb 1.5 --max-pixels 1000000 --max-decode-mb 4 "
+        "--max-body-mb 1 --max-upload-mb 1.5 --max-pixels 9000000 --max-decode-mb 4 "
         "--max-batch-images 3 --max-queue 4"
     )
     with FaultyServer(bundle, tmp_path_factory.mktemp("faults"), *limits.split()) as server:
@@ -63,8 +63,8 @@ def test_clients_that_are_still_sending_get_their_413(tight, tmp_path):
 
 def test_an_image_too_large_to_decode_is_an_error_and_no_rejection(tight):
     before = tight.metric("sircplus_decisions_total")
-    assert_error(tight.predict(blank(1001)), 413, "image_too_large", "max-pixels")
-    assert_error(tight.predict(blank(1000)), 413, "image_too_large", "max-decode-mb")
+    assert_error(tight.predict(blank(3001)), 413, "image_too_large", "max-pixels")
+    assert_error(tight.predict(blank(3000)), 413, "image_too_large", "max-decode-mb")
     assert tight.metric("sircplus_decisions_total") == before
 
 

@@ -6,9 +6,10 @@ import sys
 
 import psutil
 import pytest
+from PIL import Image
 
 from benchmarks.load import build_request
-from tests.service.helpers import FaultyServer, Wire, blank
+from tests.service.helpers import FaultyServer, Wire, blank, encoded
 from tests.support.processes import Server, wait_until
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="a listener each needs Linux")
@@ -110,9 +111,9 @@ def test_a_broken_worker_is_replaced_and_a_frozen_one_delays_no_stop(bundle, tmp
         wait_until(lambda: not other.is_running())
 
 
-def test_a_request_may_take_more_than_one_workers_share_unless_it_stalls(bundle, image):
+def test_a_request_may_take_more_than_one_workers_share_unless_it_stalls(bundle):
     """With so little memory, a worker's shares are 144 MB for decodes and 80 MB for bodies."""
-    large = image.ljust(100 << 20, b"\0")
+    large = encoded(Image.new("L", (9, 9)), "JPEG").ljust(100 << 20, b"\0")
     with Server(bundle, "--workers", 2, "--max-memory-mb", 1) as server:
         assert server.predict(blank(7072)).status_code == 200  # 50 megapixels
         stalled = Wire(server, build_request("/v1/predict", large)[:-10])

@@ -46,6 +46,11 @@ def gif_with(blocks):
     return data[:place] + blocks + data[place:]
 
 
+def png_with_profiles(count):
+    """Each is a kilobyte that inflates to a megabyte."""
+    return png_with(png_chunk(b"iCCP", b"a\0\0" + zlib.compress(bytes(10**6))) * count)
+
+
 def run_length_bmp(side, code):
     header = struct.pack("<IiiHHIIiiII", 40, side, side, 1, 8, 1, len(code), 0, 0, 1, 0)
     return b"BM" + struct.pack("<IHHI", 58 + len(code), 0, 0, 58) + header + b"\0\0\xff\0" + code
@@ -135,6 +140,7 @@ def _flat(kind, side):
 HOSTILE = {
     "JPEG with 1,000 scans": lambda: jpeg_with_scans(1000),
     "JPEG with 100,000 scans": lambda: jpeg_with_scans(100_000, side=1400),
+    "PNG with 15,000 profiles": lambda: png_with_profiles(15_000),
     "JPEG of empty comments": lambda: b"\xff\xd8" + b"\xff\xfe\0\2" * 10**6 + small("JPEG")[2:],
     "JPEG of padding": lambda: b"\xff\xd8" + b"\xff" * 20_000_000,
     "PNG of empty chunks": lambda: png_with(png_chunk(b"abCd") * 10**6),

@@ -33,7 +33,7 @@ class Claim:
 
 
 def check_value_range(paths: Sequence[Path]) -> None:
-    """Stop where scaling deep grey images by their file's range would turn them black or white."""
+    """Stop where scaling deep images by their file's range would turn them black or white."""
     found = []
     for path in paths[:: max(1, len(paths) // _RANGE_SAMPLE)]:
         try:
@@ -110,9 +110,7 @@ def check_accuracy(predicted: Array, labels: Array, classes: Classes, log: RunLo
             f"…; give {remedy}); the preprocessing ({_PREPROCESSING}); or weights that are not "
             "the trained ones (--checkpoint)."
         )
-    changes = (reordered == labels).astype(int) - (predicted == labels)
-    wins, losses = (changes > 0).sum(), (changes < 0).sum()
-    clear = gain > 0 and wins > 4 * losses and binom.sf(wins - 1, wins + losses, 0.5) < 0.001
+    clear = gain > 0 and _clearly_better(reordered == labels, predicted == labels)
     if gain > 0.05 or (clear and classes.guessed):
         finding = (
             f"The model gets {accuracy:.1%} of --val right, but would get {best:.0%} if some "
@@ -131,6 +129,28 @@ def check_accuracy(predicted: Array, labels: Array, classes: Classes, log: RunLo
             f"The model gets {accuracy:.1%} of --val right, so it may have trained on them. "
             "If so, the service will reject more than promised: calibrate on unseen images."
         )
+
+
+def check_numbering(predicted: Array, labels: Array, classes: Classes) -> None:
+    """Stop where numbered labels of --id seem to count the classes in another order.
+
+    A low accuracy alone is a finding, so only classes that swap places with each other count.
+    """
+    reordered = _in_best_order(predicted, labels)
+    swapped = np.isin(predicted, labels) & (reordered == labels)
+    right = predicted == labels
+    if swapped.mean() > max(0.5, right.mean() + _LARGE_GAIN) and _clearly_better(swapped, right):
+        raise UsageError(
+            f"The model gets {right.mean():.1%} of --id right, but would get {swapped.mean():.0%} "
+            f"if some classes swapped places. {_describe_misplaced(predicted, labels, classes)} "
+            "The labels are numbers, and may count the classes in another order. Give each image "
+            "its class's name; from Python, as a string."
+        )
+
+
+def _clearly_better(new: Array, old: Array) -> bool:
+    wins, losses = (new & ~old).sum(), (old & ~new).sum()
+    return bool(wins > 4 * losses and binom.sf(wins - 1, wins + losses, 0.5) < 0.001)
 
 
 def check_claim(right: Array, claim: Claim, log: RunLog) -> None:

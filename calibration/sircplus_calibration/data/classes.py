@@ -16,8 +16,11 @@ from sircplus.bundle.stored_scores import UNLABELLED
 from sircplus.errors import UsageError
 from sircplus_calibration.data.class_list import INDEX, distinct_names, read_class_list
 from sircplus_calibration.data.datasets import Dataset, PathLike
+from sircplus_calibration.data.text import composed
 
 _SYNSET = re.compile(r"(n\d{8})[\s,;:]+(.+)")
+# Any other hyphen is a sign, as in -1, A- or shift_-2.
+_SEPARATOR = re.compile(r"_|(?<=[^\W_])-+(?=[^\W_])|(?<=[ _])-+(?=[ _])")
 _WORDNET_ID = re.compile(r"n\d{8}\b")
 
 
@@ -36,8 +39,10 @@ class Classes:
     @classmethod
     def from_entries(cls, entries: Sequence[str], *, guessed: bool = False) -> Self:
         """`n01440764 tench, Tinca tinca` is shown as `tench`, and answers to each part."""
-        names, aliases = list(entries), {}
-        for index, entry in enumerate(entries):
+        names, aliases = list(map(composed, entries)), {}
+        for index, entry in enumerate(names):
+            if "\N{REPLACEMENT CHARACTER}" in entry:
+                raise UsageError(f"The class name {entry!r} is garbled. Write it in UTF-8.")
             if synset := _SYNSET.fullmatch(entry):
                 names[index], *synonyms = (lemma.strip() for lemma in synset[2].split(","))
                 aliases[index] = (synset[1], *([synset[2], *synonyms] if synonyms else []))
@@ -75,6 +80,11 @@ class Classes:
                 f"The label {label!r} in {source} fits several outputs: {found}. Use the output's "
                 "number or its WordNet id as the label."
             )
+        if label == "-1":
+            raise UsageError(
+                f"The label -1 in {source} is not one of the model's classes. Leave those images "
+                "out, or give them as --outliers or --ood if they are of no class."
+            )
         number = _number(label)
         if number == len(self.names) and not any(map(INDEX.fullmatch, self.names)):
             raise UsageError(
@@ -92,6 +102,14 @@ class Classes:
             + " These classes are ImageNet's: for a fine-tuned model, add --checkpoint."
             * imagenet
         )
+
+    def named(self, dataset: Dataset) -> Dataset:
+        """With each integer from Python as that output's name, where names are numbers too."""
+        outputs = {str(index): name for index, name in enumerate(self.names)}
+        labels = dataset.labels or []
+        if dataset.integers and any(map(INDEX.fullmatch, self.names)) and {*labels} <= {*outputs}:
+            return replace(dataset, labels=[outputs[label] for label in labels], integers=False)
+        return dataset
 
     def indices(self, dataset: Dataset) -> Array:
         if dataset.labels is None:
@@ -167,4 +185,4 @@ def _number(label: str) -> int | None:
 
 
 def _loosely(name: str) -> str:
-    return " ".join(re.sub(r"[_\-]", " ", name).casefold().split())
+    return " ".join(_SEPARATOR.sub(" ", composed(name)).casefold().split())

@@ -9,6 +9,7 @@ from sircplus.errors import UsageError
 from sircplus.images.files import is_image, visible_entries, walk_images
 from sircplus_calibration.data.label_file import Split, read_label_file
 from sircplus_calibration.data.text import composed
+from sircplus_calibration.foreign import LABEL_FILES, naming_formats
 
 PathLike = str | os.PathLike[str]
 
@@ -17,13 +18,17 @@ _USUAL_LABEL_FILES = ("_classes.csv", "metadata.jsonl", "metadata.csv", "labels.
 
 @dataclass(frozen=True)
 class Dataset:
-    """Image files with any labels. `class_folders` includes empty ones; `unsorted` lie in none."""
+    """Image files with any labels. `class_folders` includes empty ones; `unsorted` lie in none.
+
+    `integers` says that the labels were given as Python's, and so count the model's outputs.
+    """
 
     source: Path
     paths: list[Path]
     labels: list[str] | None = None
     class_folders: list[str] = field(default_factory=list)
     unsorted: list[Path] = field(default_factory=list)
+    integers: bool = False
 
     @property
     def class_names(self) -> list[str]:
@@ -109,7 +114,8 @@ def _read_file(path: Path, wanted: Split | None, images: Sequence[Path]) -> Data
         raise UsageError(f"{path} is one image. Give a folder of images, or a CSV that lists them.")
     if path.suffix.lower() in (".zip", ".tar", ".gz", ".tgz"):
         raise UsageError(f"{path} is an archive. Unpack it, and give the folder.")
-    listed, classes = read_label_file(path, wanted, images)
+    with naming_formats(path, LABEL_FILES):
+        listed, classes = read_label_file(path, wanted, images)
     paths = sorted(listed)
     labels = [label for image in paths if (label := listed[image]) is not None]
     return Dataset(path, paths, labels or None, classes)
@@ -121,9 +127,11 @@ def _read_folder(folder: Path) -> Dataset:
         inner_folders, inner_images = _children(subfolders[0])
         if len(inner_folders) > 1 and not inner_images:  # an archive unpacked into its own folder
             subfolders = inner_folders
+    # As UTF-8 whatever the locale, which may be ASCII.
+    names = {each: composed(os.fsencode(each.name).decode(errors="replace")) for each in subfolders}
     images = [
-        (image, composed(subfolder.name))
-        for subfolder in subfolders
+        (image, name)
+        for subfolder, name in names.items()
         for image in walk_images(subfolder, frozenset({folder.resolve()}))
     ]
     if not images:
@@ -133,7 +141,7 @@ def _read_folder(folder: Path) -> Dataset:
         folder,
         paths=[image for image, _ in images],
         labels=[label for _, label in images],
-        class_folders=sorted({composed(subfolder.name) for subfolder in subfolders}),
+        class_folders=sorted(set(names.values())),
         unsorted=loose,
     )
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote
+from urllib.request import url2pathname
 
 from sircplus.errors import UsageError
 from sircplus.images.files import has_image_suffix, visible_entries, walk_images
@@ -16,6 +17,7 @@ from sircplus_calibration.data.text import composed
 # Label Studio lists where it serves an image, and puts eight hex digits before an upload's name.
 _ADDRESS = re.compile(r"/data/(upload|local-files)/|\w+://")
 _UPLOAD_PREFIX = re.compile(r"(?<=/)[0-9a-f]{8}-(?=[^/]+$)")
+_UPLOADED = "\0"  # marks a name as an upload has it: with `_` for spaces, and no brackets
 
 
 class ImageFinder:
@@ -48,6 +50,8 @@ class ImageFinder:
         if not found and _ADDRESS.match(cell):
             address = unquote(cell.partition("?d=")[2] or cell.partition("?")[0])
             found = self._by_name(address) or self._by_name(_UPLOAD_PREFIX.sub("", address))
+            if address.startswith("/data/upload/"):  # "a 1.png" and "a_1.png" are then alike
+                found += self._by_name(_UPLOADED + _UPLOAD_PREFIX.sub("", address).split("/")[-1])
         elif not found and (self.folders if has_image_suffix(cell) else ids):
             found = self._by_name(cell)
         return list({path.resolve(): path for path in found}.values()) if found[1:] else found
@@ -74,11 +78,15 @@ class ImageFinder:
             above = tuple(map(composed, path.relative_to(folder).parts[:-1]))
             for name in {path.name, path.stem}:
                 index[composed(name)].append((above, path))
+            uploaded = re.sub(r"[^-\w.]", "", composed(path.name).replace(" ", "_"))
+            index[_UPLOADED + uploaded].append(((), path))
         return index
 
 
 def _locate(folder: Path, cell: str) -> Path:
     name = cell.replace("\\", "/")
+    if address := re.match(r"(?i)file:(//(localhost)?)?(?=/)", name):
+        name = url2pathname(name[address.end() :])
     if name.isascii():
         return folder / name
     spellings = [folder / unicodedata.normalize(form, name) for form in ("NFC", "NFD")]

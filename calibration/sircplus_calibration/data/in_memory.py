@@ -59,9 +59,7 @@ def _listed_files(data: Any) -> Dataset | None:
 
 def _dataset(data: Any, folder: Path, keep_depth: bool) -> Dataset:
     option = folder.parent.name
-    if dataset := _listed_files(data):
-        paths, labels = dataset.paths, dataset.labels or []
-    else:
+    if (dataset := _listed_files(data)) is None:
         folder.mkdir(parents=True)
         paths, labels = [], []
         for number, (image, label) in enumerate(_pairs(data, option)):
@@ -71,13 +69,13 @@ def _dataset(data: Any, folder: Path, keep_depth: bool) -> Dataset:
                 raise UsageError(f"Item {number} of `{option}`: {error}") from error
             if label is not None:
                 labels.append(_as_label(label, f"Item {number} of `{option}`"))
-    if not paths:
+        integers = {type(label) for label in labels} == {int}
+        dataset = Dataset(Path(option), paths, list(map(str, labels)) or None, integers=integers)
+    if not (count := len(dataset.paths)):
         raise UsageError(f"There are no images in `{option}`.")
-    if 0 < len(labels) < len(paths):
-        raise UsageError(
-            f"Only {len(labels)} of the {len(paths)} images in `{option}` have labels."
-        )
-    return dataset or Dataset(Path(option), paths, labels or None)
+    if 0 < (labelled := len(dataset.labels or ())) < count:
+        raise UsageError(f"Only {labelled} of the {count} images in `{option}` have labels.")
+    return dataset
 
 
 def _pairs(data: Any, option: str) -> Iterator[tuple[Any, Any]]:
@@ -102,13 +100,13 @@ def _pairs(data: Any, option: str) -> Iterator[tuple[Any, Any]]:
             yield item, None
 
 
-def _as_label(label: Any, where: str) -> str:
+def _as_label(label: Any, where: str) -> str | int:
     label = label.tolist() if hasattr(label, "tolist") else label
     label = label[0] if isinstance(label, list) and len(label) == 1 else label
     if isinstance(label, str):
         return composed(label)
     if isinstance(label, int) or (isinstance(label, float) and label.is_integer()):
-        return str(int(label))
+        return int(label)
     raise UsageError(f"{where}: a label must be a class's name or number, not {label!r:.40}.")
 
 

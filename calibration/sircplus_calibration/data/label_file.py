@@ -7,11 +7,21 @@ from typing import Literal
 
 from sircplus.errors import UsageError
 from sircplus_calibration.data.image_finder import ImageFinder
-from sircplus_calibration.data.label_table import Column, LabelTable, read_table
+from sircplus_calibration.data.label_table import (
+    TRUE_LABEL,
+    Column,
+    LabelTable,
+    check_only_truth,
+    read_table,
+)
 from sircplus_calibration.data.text import column_headed, composed
 from sircplus_calibration.run_log import logger
 
-_LABEL_HEADINGS = ("label", "labels", "class", "class_name", "category", "target", "choice")
+_LABEL_HEADINGS = (
+    *(TRUE_LABEL, "label", "labels", "class"),
+    *("class_name", "category", "target", "choice"),
+)
+_LABEL_STUDIO = ("choice", "annotation_id")  # headings of its exports, which list skipped tasks
 _NO_CLASS = "unlabeled"  # Roboflow adds this column
 
 Split = Literal["train", "val", "test"]
@@ -51,7 +61,12 @@ def read_label_file(
 
     labels: dict[Path, str | None] = {}
     cells: dict[Path, str] = {}
-    for line in lines_of(path, wanted, table.images, others):
+    lines = lines_of(path, wanted, table.images, others)
+    if len(label_columns) == 1 and any(c.heading in _LABEL_STUDIO for c in table.columns):
+        listed, lines = len(lines), [line for line in lines if label_columns[0].cells[line]]
+        if skipped := listed - len(lines):
+            logger.warning("Leaving out %d task(s) of %s that have no choice.", skipped, path)
+    for line in lines:
         cell, place = table.images[line], f"{path}, {table.row_word} {line}"
         image, *alike = finder.find(cell, ids=table.ids) or [finder.as_written(cell)]
         if alike:
@@ -88,6 +103,7 @@ def _label_columns(path: Path, table: LabelTable) -> list[Column]:
                 f"{path} has rows with more cells than its header. Put quotes around labels that "
                 "contain the delimiter."
             )
+        check_only_truth(path, table.columns[headed], filled)
         return [column for column in filled if column is table.columns[headed]]
     rest = [column for column in filled if not splits_in(column)]
     # Among one-hot columns `train` is a class, whereas `is_train` marks a set.
@@ -163,8 +179,8 @@ def _check_hides_no_training(path: Path, column: Column) -> None:
     key = "_".join(column.heading.casefold().split())
     values = sorted(column.values)
     likely = _LIKELY_HEADINGS.fullmatch(key) and any("train" in v.casefold() for v in values)
-    likely = likely or (_FLAG_PREFIX.match(key) and split_named(_FLAG_PREFIX.sub("", key)))
-    if (likely and values) or (_SURE_HEADINGS.fullmatch(key) and len(values) > 1):
+    flags = values and _FLAG_PREFIX.match(key) and split_named(_FLAG_PREFIX.sub("", key))
+    if likely or flags or (_SURE_HEADINGS.fullmatch(key) and len(values) > 1):
         raise UsageError(
             f"{path} may list training images: its column {column.heading!r} holds "
             f"{', '.join(values[:4])}. Write train, val or test in it; or, if the model trained on "

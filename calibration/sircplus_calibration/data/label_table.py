@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -16,6 +16,7 @@ from sircplus_calibration.data.text import (
     DELIMITERS,
     Rows,
     cell_at,
+    column_headed,
     read_text,
     split_rows,
     unclosed_quote,
@@ -23,6 +24,13 @@ from sircplus_calibration.data.text import (
 
 _ID_HEADING = re.compile(r"(?i)(.*[ _])?(id|id_code|image|img|(file|image|img)_?(name|id)?)")
 _FOOTER = re.compile(r"(?i)|#.*|((grand|sub) ?)?(total|sum|count)s?:?")
+TRUE_LABEL, NONE_OF_THE_CLASSES = "true_label", "(none)"
+_TRUTH = re.compile(
+    r"(?i)(y[ _]?)?true|(ground[ _-]?)?truth|gt|gold|actual|"
+    r"(true|(ground[ _-]?)?truth|gt|gold|actual|real|correct(ed)?|human|review(er|ed)?|final|new)"
+    r"[ _-]?(label|class|category)"
+)
+_GUESS = re.compile(r"(?i)pred|answer|model|guess|top[ _-]?\d")
 _TRUE = {"true", "t", "yes", "y", "1", "1.0"}
 _FALSE = {"false", "f", "no", "n", "0", "0.0", ""}
 _ROWS_TO_SNIFF = 200
@@ -58,6 +66,23 @@ class LabelTable:
     columns: list[Column]  # all the others
     overflows: bool  # a row has more cells than the header
     row_word: str  # what a message calls a row
+
+
+def check_only_truth(path: Path, labels: Column, others: Iterable[Column]) -> None:
+    """Stop if another column may hold the true labels, since `label` also heads predictions."""
+    if column_headed([labels.heading], [TRUE_LABEL], [0]) is not None:
+        return
+    names = {cell.casefold() for cell in labels.cells.values() if any(map(str.isalpha, cell))}
+    names = names - _TRUE - _FALSE | {NONE_OF_THE_CLASSES}
+    for column in others:
+        cells = {line: cell.casefold() for line, cell in column.cells.items() if cell}
+        alike = 2 * sum(cell in names for cell in cells.values()) > len(cells)
+        rival = _TRUTH.fullmatch(column.heading) or (alike and not _GUESS.search(column.heading))
+        if rival and any(cell != labels.cells[line].casefold() for line, cell in cells.items()):
+            raise UsageError(
+                f"{path} has two columns that may hold the true labels, {labels.heading!r} and "
+                f"{column.heading!r}, and they differ. Head the right one `{TRUE_LABEL}`."
+            )
 
 
 def read_table(path: Path, finder: ImageFinder) -> LabelTable:
@@ -184,7 +209,7 @@ def _records(path: Path, value: Any) -> list[dict[str, Any]]:
         ]
     except (AttributeError, KeyError, TypeError) as error:
         raise UsageError(f"{path} has a task that is not as Label Studio exports it.") from error
-    return [value["data"] | {"label": choices} for choices in chosen or [[]]]
+    return [value["data"] | {TRUE_LABEL: each, "annotation_id": ""} for each in chosen or [[]]]
 
 
 def _cell(value: Any) -> str:

@@ -9,8 +9,15 @@ from sircplus.errors import UsageError
 from sircplus.review.folder import Review, ReviewReader
 from sircplus.review.layout import ID_PATTERN, is_prediction_id, timestamp
 from sircplus_calibration.data.classes import Classes
+from sircplus_calibration.data.label_table import (
+    NONE_OF_THE_CLASSES,
+    TRUE_LABEL,
+    Column,
+    check_only_truth,
+)
 from sircplus_calibration.data.text import (
     DELIMITERS,
+    cell_at,
     column_headed,
     composed,
     read_text,
@@ -18,8 +25,6 @@ from sircplus_calibration.data.text import (
     unclosed_quote,
 )
 from sircplus_calibration.run_log import logger
-
-NONE_OF_THE_CLASSES = "(none)"
 
 _SWALLOWED_ROW = re.compile(r"\n.*" + ID_PATTERN.strip("^$"))
 
@@ -103,15 +108,21 @@ def _read_cells(path: Path) -> dict[str, str]:
             break
     else:
         raise UsageError(f"{path} needs a first row with the headings prediction_id and label.")
-    header_line, width, id_column, label_column = found
-    cells = {}
-    for line, row in split_rows(path, text, delimiter).items():
+    header_line, header, id_column, label_column = found
+    rows, cells = split_rows(path, text, delimiter), {}
+    body = {line: row for line, row in rows.items() if line > header_line}
+    columns = [
+        Column(heading, {line: cell_at(row, at) for line, row in body.items() if row != header})
+        for at, heading in enumerate(header)
+    ]
+    check_only_truth(path, columns[label_column], columns)
+    for line, row in rows.items():
         if any(_SWALLOWED_ROW.search(cell) for cell in row if "\n" in cell):
             raise unclosed_quote(path, line)
-        given, label = ((row[i] if i < len(row) else "") for i in (id_column, label_column))
+        given, label = cell_at(row, id_column), cell_at(row, label_column)
         if line <= header_line or not label or given.casefold() == "prediction_id":
             continue
-        if any(row[width:]):
+        if any(row[len(header) :]):
             raise UsageError(
                 f"{path}, line {line} has more cells than headings. Put quotes around a label "
                 f"that contains {delimiter!r}."
@@ -127,10 +138,11 @@ def _read_cells(path: Path) -> dict[str, str]:
     return cells
 
 
-def _find_header(rows: dict[int, list[str]]) -> tuple[int, int, int, int] | None:
-    """Its line and width, and the columns of the ids and the labels."""
+def _find_header(rows: dict[int, list[str]]) -> tuple[int, list[str], int, int] | None:
+    """Its line and cells, and the columns of the ids and the labels."""
     for line, row in rows.items():
-        ids, labels = (column_headed(row, [n], range(len(row))) for n in ("prediction_id", "label"))
+        ids = column_headed(row, ["prediction_id"], range(len(row)))
+        labels = column_headed(row, [TRUE_LABEL, "label"], range(len(row)))
         if ids is not None and labels is not None:
-            return line, len(row), ids, labels
+            return line, row, ids, labels
     return None

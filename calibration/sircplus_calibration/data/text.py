@@ -4,10 +4,12 @@ import csv
 import io
 import re
 import unicodedata
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from bs4.dammit import UnicodeDammit
+import chardet
 
 from sircplus.errors import UsageError
 
@@ -15,19 +17,36 @@ DELIMITERS = ",;\t|"
 
 Rows = dict[int, list[str]]
 
-_ENCODINGS = ("utf-8", "windows-1252")
+_CODE_PAGES = [f"cp{number}" for number in (850, 874, 932, 949, *range(1250, 1258))]
+_CODE_PAGES += ["gb18030", "big5", "mac_roman"]
 
 
 def read_text(path: Path) -> str:
-    """Decode a file by its byte-order mark, else as UTF-8 if it is valid, else as Windows-1252."""
+    """Decode a file as UTF-16 by its byte-order mark, else as UTF-8, else as Windows-1252."""
     try:
         data = path.read_bytes()
+        text = data.decode("utf-16" if data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) else "utf-8")
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
-    text = UnicodeDammit(data, user_encodings=_ENCODINGS).unicode_markup
-    if text is None or "\0" in text:
+    except UnicodeDecodeError:
+        text = "\0" if b"\0" in data else _as_western(path, data)
+    if "\0" in text:
         raise UsageError(f"{path} is not a text file. From a spreadsheet, save it as CSV UTF-8.")
     return re.sub("\r\n?", "\n", text).replace("\ufeff", "").replace("\x1a", "")
+
+
+def _as_western(path: Path, data: bytes) -> str:
+    """Refuse text that reads far better in another code page. A few names cannot show which."""
+    words = b" ".join(dict.fromkeys(w for w in re.split(rb"[\s,;/]+", data) if not w.isascii()))
+    guesses = chardet.detect_all(words, ignore_threshold=True, include_encodings=_CODE_PAGES)
+    likely = [g["encoding"] for g in guesses if 2 * g["confidence"] >= guesses[0]["confidence"]]
+    with suppress(UnicodeDecodeError):
+        if words.decode("cp1252") in (words.decode(name, "replace") for name in likely if name):
+            return data.decode("cp1252")
+    raise UsageError(
+        f"{path} is not in UTF-8, and seems to be in {likely[0] or 'another encoding'}, so its "
+        "names could be misread. Save it as UTF-8; from a spreadsheet, as CSV UTF-8."
+    )
 
 
 def split_rows(path: Path, text: str, delimiter: str) -> Rows:

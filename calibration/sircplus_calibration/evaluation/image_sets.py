@@ -17,6 +17,7 @@ from sircplus.images.decoding import decode_views
 from sircplus.images.preprocessing import Preprocessing
 from sircplus.parallel import batched
 from sircplus_calibration.data.checks import check_not_a_parent
+from sircplus_calibration.data.class_list import INDEX
 from sircplus_calibration.data.classes import Classes
 from sircplus_calibration.data.datasets import (
     Dataset,
@@ -38,11 +39,15 @@ _NOISE_SIDE = 256
 
 @dataclass(frozen=True)
 class ImageSet:
-    """`labels` has an entry for each image. The Noise set has no `paths`."""
+    """`labels` has an entry for each image. The Noise set has no `paths`.
+
+    `numbered` says that some labels were given as numbers.
+    """
 
     name: str
     labels: Array
     paths: list[Path] | None
+    numbered: bool = False
 
     def pixels(self, position: int, *views: Preprocessing) -> Array:
         """The last of these views of one image."""
@@ -77,7 +82,8 @@ def read_id_set(
             )
     images = labelled_images(datasets, Classes.of_bundle(manifest))
     names = dict.fromkeys(as_text(dataset.source.resolve().name) for dataset in datasets)
-    return ImageSet(" + ".join(names), images.labels, images.paths)
+    numbered = any(INDEX.fullmatch(name) for dataset in datasets for name in dataset.class_names)
+    return ImageSet(" + ".join(names), images.labels, images.paths, numbered)
 
 
 def read_ood_sets(

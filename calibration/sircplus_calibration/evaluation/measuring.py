@@ -14,6 +14,8 @@ from sircplus.errors import NonFiniteError
 from sircplus.members import in_batches
 from sircplus.scores.recipe import ScoreTable
 from sircplus.stage import LoadedStage
+from sircplus_calibration.data.checks import check_numbering
+from sircplus_calibration.data.classes import Classes
 from sircplus_calibration.evaluation.image_sets import ImageSet, as_text
 from sircplus_calibration.evaluation.outcomes import Outcomes
 from sircplus_calibration.evaluation.results import Answer
@@ -81,6 +83,9 @@ def measure(
     numbers = np.repeat(np.arange(len(sets)), list(map(len, positions)))
     labels = np.concatenate([each.labels[at] for each, at in zip(sets, positions, strict=True)])
     stages = [ScoreTable.join(parts) for parts in zip(*by_set, strict=True)]
+    if sets[0].numbered:
+        classes = Classes.of_bundle(classifier.manifest)
+        check_numbering(by_set[0][-1]["predicted"], labels[numbers == 0], classes)
     return Measured(classifier, sets, Outcomes(classifier.point, stages, numbers, labels))
 
 

@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
-from importlib.metadata import version
 from pathlib import Path
 from typing import Self
 
@@ -18,7 +17,7 @@ from sircplus.backends.base import Backend, Engine, Outputs
 from sircplus.backends.onnx_runtime import ort
 from sircplus.errors import ImageError, UsageError
 from sircplus.images.decoding import decode_views
-from sircplus.images.preprocessing import Preprocessing
+from sircplus.images.preprocessing import Preprocessing, pixel_libraries
 from sircplus.parallel import batched, threaded_map
 from sircplus_calibration.execution import sketches
 from sircplus_calibration.execution.cache import FeatureCache, content_key
@@ -101,7 +100,7 @@ class _ExtractionJob:
                 backend.name,
                 *(column.name for column in fields(Features)),
                 ort.__version__,
-                *map(version, ("sircplus", "pillow", "pillow-heif")),
+                str(pixel_libraries()),
             ]
         )
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, Self
 
+import numpy as np
 import safetensors.numpy
 
 from sircplus.arrays import Tensors
@@ -36,6 +37,7 @@ from sircplus_calibration.fitting.thresholds.operating_point import (
     fit_operating_point,
     warn_if_rough,
 )
+from sircplus_calibration.graph.probes import probe_files
 from sircplus_calibration.run_log import RunLog
 
 # 64 MB. With more validation images than that holds, `recalibrate` asks for them again.
@@ -73,13 +75,12 @@ class Contents:
             for role, stage, scored in zip(roles, lineup.stages, self.lineups[name], strict=True):
                 variants[role][scored.precision] = self._add_variant(role, stage, scored, opinion)
 
-        probes = {"pixels": exact.main.graph.probes}
         if exact.opinion:
             encoder = exact.opinion.member.graph
-            probes["second_view"] = encoder.probes
             self.fields["second_opinion"] = SecondOpinion(
                 model=encoder.network.name, preprocessing=encoder.view, weight=exact.opinion.weight
             )
+        probes = {f"{n}.jpg": np.frombuffer(file, np.uint8) for n, file in enumerate(probe_files())}
         self.files[PROBES_FILE] = safetensors.numpy.save(probes)
         self.files[ROWS_FILE] = safetensors.numpy.save(table.rows.pack())
         self.fields["stages"] = tuple(

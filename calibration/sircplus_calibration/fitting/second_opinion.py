@@ -33,7 +33,7 @@ from sircplus_calibration.fitting.members.kernel_head import (
 )
 from sircplus_calibration.fitting.members.lineup import Lineups, Opinion, guides, with_head_scores
 from sircplus_calibration.fitting.speed.precision import faster_graph, faster_precision
-from sircplus_calibration.graph.network import probe_pixels
+from sircplus_calibration.graph.probes import probe_pixels
 from sircplus_calibration.inputs import Images, Inputs
 from sircplus_calibration.run_log import RunLog
 
@@ -83,7 +83,8 @@ def plan_opinion(spec: str, inputs: Inputs, extraction: Extraction) -> OpinionPl
     with log.step("Loading the second opinion's encoder"):
         encoder = load_encoder(spec, AUTOMATIC)
         view = encoder.framed_like(inputs.preprocessing)
-        graph = Graph.exact(encoder.network(), probe_pixels(view), extraction.backend, view)
+        probes = probe_pixels(inputs.preprocessing, view)
+        graph = Graph.exact(encoder.network(), probes, extraction.backend, view)
     return OpinionPlan(graph, train)
 
 

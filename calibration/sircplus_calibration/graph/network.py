@@ -8,7 +8,6 @@ import numpy as np
 import onnx
 import onnx.utils
 from onnx import TensorProto, helper, numpy_helper
-from PIL import Image
 
 from sircplus.arrays import Array, Tensors
 from sircplus.backends.base import FEATURES, LOGITS, PIXELS, Outputs
@@ -17,13 +16,12 @@ from sircplus.errors import UsageError
 from sircplus.images.preprocessing import Preprocessing
 from sircplus_calibration.graph.cleanup import cleaned, has_half_precision
 from sircplus_calibration.graph.head import Head, find_head
+from sircplus_calibration.graph.probes import probe_pixels
 from sircplus_calibration.sources.source import Export, ModelSource
 
 _CHECKED_IMAGES = 3
 _TOLERANCE = 2e-3
 _HALF_PRECISION_TOLERANCE = 3e-2
-
-PROBE_COUNT = 6
 
 
 @dataclass(frozen=True)
@@ -249,23 +247,3 @@ def _close(ours: Array, theirs: Array, export: Export) -> bool:
     tolerance = _HALF_PRECISION_TOLERANCE if has_half_precision(export.model) else _TOLERANCE
     scale = max(1.0, float(np.abs(theirs).max()))
     return ours.shape == theirs.shape and bool(np.abs(ours - theirs).max() <= tolerance * scale)
-
-
-def probe_pixels(preprocessing: Preprocessing) -> Array:
-    """Clouds with detail at every scale, which drive a network much as photographs do."""
-    generator = np.random.default_rng(0)
-    height, width, channels = preprocessing.shape
-
-    def cloud() -> Array:
-        total = np.zeros((height, width))
-        for cells in (2, 4, 8, 16, 32, 64):
-            grid = Image.fromarray(generator.normal(size=(cells, cells)).astype(np.float32))
-            total += np.asarray(grid.resize((width, height), Image.Resampling.BICUBIC)) / cells**0.5
-        return total
-
-    probes = [
-        cloud()[..., None] + 0.4 * np.stack([cloud() for _ in range(channels)], axis=-1)
-        for _ in range(PROBE_COUNT)
-    ]
-    pixels: Array = np.clip(120 + 70 * np.stack(probes), 0, 255).astype(np.uint8)
-    return pixels

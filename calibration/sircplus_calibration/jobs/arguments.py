@@ -13,7 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import ArgsKwargs
 
 from sircplus.bundle.reading import read_manifest
-from sircplus.errors import UsageError, describe
+from sircplus.errors import UsageError, check_local, describe
 from sircplus_calibration.data.in_memory import as_sources, is_path
 from sircplus_calibration.declaring import DATA, AnyPaths, help_of, with_parameters
 
@@ -52,6 +52,10 @@ def _checked(options: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> I
         checked = TypeAdapter(options).validate_python(ArgsKwargs(args, keywords))
     except ValidationError as error:
         raise UsageError(f"Invalid option: {describe(error)}.") from error
+    for value in vars(checked).values():
+        for path in value if isinstance(value, list) else [value]:
+            if isinstance(path, Path):
+                check_local(path)
     if not in_memory:
         yield checked
         return

@@ -10,6 +10,7 @@ from sircplus.backends.onnx_runtime import ort
 from sircplus.bundle.manifest import Target
 from sircplus.bundle.reading import Bundle
 from sircplus.errors import UsageError
+from sircplus.images.preprocessing import pixel_libraries
 from sircplus_calibration.execution.extraction import Extraction, extracting
 from sircplus_calibration.execution.workers import open_workers
 from sircplus_calibration.fitting.confidence.recipes import base_recipe, parse_score
@@ -31,7 +32,8 @@ from sircplus_calibration.fitting.speed.precision import faster_precision, in_ea
 from sircplus_calibration.fitting.thresholds.guarantee import UnreachableTargetError
 from sircplus_calibration.fitting.thresholds.operating_point import fit_operating_point
 from sircplus_calibration.fitting.thresholds.targets import choose_target
-from sircplus_calibration.graph.network import Network, probe_pixels
+from sircplus_calibration.graph.network import Network
+from sircplus_calibration.graph.probes import probe_pixels
 from sircplus_calibration.inputs import Inputs, load_inputs
 from sircplus_calibration.jobs.arguments import takes
 from sircplus_calibration.options import CalibrateOptions
@@ -161,11 +163,12 @@ def _settings(context: Context, tried: int) -> dict[str, object]:
 
 
 def _provenance(context: Context, contents: Contents) -> dict[str, object]:
-    libraries = ["sircplus", "numpy", "onnx", "pillow", "pillow-heif", "faiss-cpu"]
+    libraries = [*pixel_libraries(), "numpy", "onnx", "faiss-cpu"]
     libraries += [name for name in ("torch", "torchvision", "timm") if name in sys.modules]
     return {
         "libraries": {name: version(name) for name in libraries} | {"onnxruntime": ort.__version__},
         "device": context.extraction.backend.name,
         "milliseconds_per_image": contents.milliseconds,
         "half_range_checked": True,
+        "question": context.inputs.question,
     }

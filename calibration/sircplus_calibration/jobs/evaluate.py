@@ -92,7 +92,7 @@ def _load_odin(
     source = load_source(options.model, options.checkpoint, manifest.preprocessing.size)
     assert isinstance(source, TorchSource)
     step = (options.odin_temperature, options.odin_epsilon)
-    probes = bundle.probes()[:_PROBES_TO_MATCH]
+    probes = bundle.probes()[0][:_PROBES_TO_MATCH]
     exact = backend.engine(bundle.read(manifest.stages[-1].variants["fp32"].graph))
     expected = exact.run(probes).logits
     *others, last = (Odin(m, manifest.preprocessing, *step, backend.name) for m in source.modules())

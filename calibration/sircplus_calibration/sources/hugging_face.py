@@ -1,7 +1,10 @@
 """A transformers image classifier, and the preprocessing that its image processor describes."""
 
+import copy
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +12,7 @@ import numpy as np
 from PIL import Image
 
 from sircplus.errors import UsageError, first_line, needs_extra
+from sircplus_calibration.foreign import LORA
 from sircplus_calibration.option_groups import InputOptions
 from sircplus_calibration.sources.input_options import resolve_preprocessing
 from sircplus_calibration.sources.source import Declared
@@ -17,6 +21,7 @@ _LEVELS_APART = 1.0  # of 255, on average: libraries round the resize and the cr
 _RESAMPLING = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}  # Pillow's numbers
 # ConvNeXt's processor, which ResNet shares, stretches instead of cropping from this size up.
 _STRETCHED_FROM = 384
+_FLIPS = ("do_flip_channel_order", "do_flip_channels")  # of MobileViT's, which never normalizes
 
 
 def from_transformers(
@@ -28,15 +33,14 @@ def from_transformers(
     library: Any = transformers
     library.logging.disable_progress_bar()
     name, classifier = str(Path(name).expanduser()), library.AutoModelForImageClassification
+    _check_folder(Path(name))
     try:
         config = library.AutoConfig.from_pretrained(name, trust_remote_code=False)
         if config.model_type == "timm_wrapper":
             place = "local-dir" if Path(name).is_dir() else "hf-hub"
             raise UsageError(f"{name} is a timm model. Use --model timm:{place}:{name}.")
         if pretrained:
-            module, loading = classifier.from_pretrained(
-                name, trust_remote_code=False, output_loading_info=True
-            )
+            module, loading = _loaded(classifier, name, config)
         else:
             if size and hasattr(config, "image_size"):
                 config.image_size = size[0] if size[0] == size[1] else size
@@ -61,11 +65,49 @@ def from_transformers(
     return module, _declared_by(processor, getattr(config, "num_channels", 3))
 
 
+def as_transformers_loads(module: Any, weights: dict[str, Any]) -> dict[str, Any]:
+    """A checkpoint's weights under the module's names, which `save_pretrained` may change."""
+    with suppress(Exception):  # it is some other layout, which the caller then reports
+        if weights.keys() - module.state_dict().keys():
+            loaded, loading = _loaded(type(module), None, module.config, state_dict=dict(weights))
+            if not (loading["missing_keys"] or loading["unexpected_keys"]):
+                return dict(loaded.state_dict())
+    return weights
+
+
+def _loaded(kind: Any, name: str | None, config: Any, **given: Any) -> tuple[Any, dict[str, Any]]:
+    """The model and what it lacks. A replaced head keeps its size, whatever the labels listed."""
+    load = partial(kind.from_pretrained, name, trust_remote_code=False, output_loading_info=True)
+    module, loading = load(config=config, ignore_mismatched_sizes=True, **given)
+    if misfits := sorted(loading["mismatched_keys"]):
+        config = copy.deepcopy(config)
+        config.num_labels = misfits[-1][1][0]
+        module, loading = load(config=config, **given)
+    return module, loading
+
+
+def _check_folder(folder: Path) -> None:
+    if (folder / "config.json").is_file():
+        return
+    if (folder / "adapter_config.json").is_file():
+        raise UsageError(f"{folder} is {LORA}")
+    if inner := sorted(path.parent.name for path in folder.glob("checkpoint-*/*config.json")):
+        raise UsageError(
+            f"{folder} is a Trainer's output, and holds {', '.join(dict.fromkeys(inner))}. Give "
+            f"one of those, as in --model hf:{folder / inner[-1]}."
+        )
+
+
 def _declared_by(processor: Any, channels: int) -> Declared:
     """The processor's settings if they reproduce its pixels; otherwise only its input size."""
     stated = {key: value for key, value in processor.to_dict().items() if value is not None}
     config = {"do_normalize": False, "do_center_crop": False} | stated
     declared = replace(declared_by_processor(config), channels=channels)
+    if "patch_size" in stated and "max_num_patches" in stated:
+        raise UsageError(
+            "This model takes a varying number of patches, as SigLIP 2 NaFlex does, which is not "
+            "supported. Fine-tune a variant with a fixed input size."
+        )
     if not (declared.size and declared.fit and declared.mean):
         return declared
     ours = resolve_preprocessing("The model", declared, InputOptions())
@@ -90,11 +132,12 @@ def declared_by_processor(config: Mapping[str, Any]) -> Declared:
         size=size,
         crop_fraction=fraction,
         fit=fit,
+        keeps_crop=True,
         interpolation=_RESAMPLING.get(config.get("resample", 2), "bilinear"),
         rounds_as_transformers=True,
         mean=mean,
         std=std,
-        bgr=bool(config.get("do_flip_channel_order")),
+        bgr=any(map(config.get, _FLIPS)),
     )
 
 
@@ -121,7 +164,7 @@ def _sides(size: Any) -> tuple[int, int] | None:
 
 def _levels(config: Mapping[str, Any]) -> tuple[list[float], list[float]] | tuple[None, None]:
     """The mean and deviation for pixels in 0..1, whatever the processor scales them to first."""
-    normalizes = config.get("do_normalize", True)
+    normalizes = config.get("do_normalize", not any(key in config for key in _FLIPS))
     mean, std = (config.get("image_mean"), config.get("image_std")) if normalizes else (0, 1)
     if mean is None or std is None:
         return None, None

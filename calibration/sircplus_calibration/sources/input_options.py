@@ -11,7 +11,7 @@ from sircplus.images.preprocessing import Preprocessing
 from sircplus_calibration.option_groups import InputOptions, Levels, Size
 from sircplus_calibration.sources.source import Declared
 
-_IMAGENET_OPTIONS = "--mean 0.485,0.456,0.406 --std 0.229,0.224,0.225 --resize 256"
+_IMAGENET_OPTIONS = " torchvision's usual one is --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225"
 _HINTS = {
     "--input-size": "HEIGHTxWIDTH, or one number for a square",
     "--channels": "1 or 3",
@@ -100,8 +100,8 @@ def resolve_preprocessing(name: str, declared: Declared, given: InputOptions) ->
             f"{name} does not say how its images were prepared, and a guess would spoil the "
             "threshold. Give what was used in training:\n"
             + "".join(f"  {option:<13} {_HINTS[option]}\n" for option in missing)
-            + "Copy them from the validation transform, since other values change the answers. "
-            f"torchvision's usual one is {_IMAGENET_OPTIONS}"
+            + "Copy them from the validation transform, since other values change the answers."
+            + ("" if mean else f"{_IMAGENET_OPTIONS} --resize 256")
         )
     if {len(mean), len(std)} != {channels}:
         raise UsageError(

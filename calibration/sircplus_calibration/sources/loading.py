@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from sircplus.errors import UsageError, needs_extra
+from sircplus_calibration.foreign import CHECKPOINTS, naming_formats
 from sircplus_calibration.sources.onnx_source import OnnxSource
 from sircplus_calibration.sources.source import ModelSource
 
@@ -15,6 +16,12 @@ def load_source(
     model: object, checkpoint: Path | None = None, size: tuple[int, int] | None = None
 ) -> ModelSource:
     """Load a module, or what `--model` names."""
+    file = checkpoint or (model if isinstance(model, str | os.PathLike) else "")
+    with naming_formats(Path(file), CHECKPOINTS):
+        return _load(model, checkpoint, size)
+
+
+def _load(model: object, checkpoint: Path | None, size: tuple[int, int] | None) -> ModelSource:
     if isinstance(model, str | os.PathLike):
         spec = model = str(model)
         if spec.lower().endswith(".onnx"):
@@ -28,7 +35,7 @@ def load_source(
             )
         if ":" not in spec and spec.endswith(".py"):
             raise UsageError(f"Add the function or class that builds the model: {spec}:NAME.")
-        if ":" not in spec and Path(spec, "config.json").is_file():
+        if ":" not in spec and any(Path(spec).glob("*config.json")):
             raise UsageError(f"For a folder that transformers wrote, use --model hf:{spec}.")
         if ":" not in spec and (Path(spec).exists() or spec.lower().endswith(_FOREIGN_SUFFIXES)):
             raise UsageError(

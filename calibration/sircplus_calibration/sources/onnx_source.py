@@ -4,6 +4,7 @@ import ast
 import copy
 import json
 import math
+import re
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -23,6 +24,11 @@ from sircplus_calibration.sources.hugging_face import declared_by_processor
 from sircplus_calibration.sources.source import Declared, Export, Observation, own_entries
 
 _SCORE_TYPES = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)
+_PIXEL_RANGES = {
+    "nominalrange_0_255": ([0.0], [1 / 255]),
+    "normalized_0_1": ([0.0], [1.0]),
+    "normalized_1_1": ([0.5], [0.5]),
+}
 
 
 class OnnxSource:
@@ -86,8 +92,7 @@ class OnnxSource:
         if len(axes) == 1:  # a row does not show in which order it holds the colours
             if axes[0] and axes[0] % 3:
                 return replace(recorded, channels=1)
-            assumed = recorded.assumed | {"channels_last"}
-            return replace(recorded, channels_last=False, assumed=assumed)
+            return replace(recorded, channels_last=False)
         axes = [1, *axes] if len(axes) == 2 else axes
         channels, height, width = (axes[2], *axes[:2]) if self._channels_last else axes
         if channels is None and len(recorded.mean or ()) == 3:  # Optimum leaves every axis open
@@ -191,16 +196,21 @@ def _recorded_names(metadata: dict[str, str], path: Path) -> list[str] | None:
 
 
 def _recorded_preprocessing(metadata: dict[str, str], path: Path) -> Declared:
-    """The preprocessing that the exporter left. Its defaults are unknown, so the crop is tried."""
+    """The preprocessing that the exporter left in a configuration file, or in the metadata."""
     if config := _configuration(path, name := "preprocessor_config.json"):
         try:
-            return replace(declared_by_processor(config), assumed=frozenset({"crop"}))
+            return declared_by_processor(config)
         except (TypeError, ValueError, ZeroDivisionError) as error:
             raise UsageError(f"The {name} of {path} has a faulty value: {error}.") from error
     if metadata.get("task") == "classify":  # Ultralytics
-        assumed = frozenset({"crop", "levels", "bgr"})
-        return Declared(fit="crop", crop_fraction=1, mean=[0], std=[1], assumed=assumed)
-    return Declared(assumed=frozenset({"bgr"}))
+        sides = [int(side) for side in re.findall(r"\d+", metadata.get("imgsz", ""))]
+        size = (sides[0], sides[-1]) if sides else None
+        return Declared(size, fit="crop", crop_fraction=1, keeps_crop=True, mean=[0], std=[1])
+    # ONNX's own keys, which Azure's Custom Vision writes.
+    image = {key.casefold(): value.casefold() for key, value in metadata.items()}
+    mean, std = _PIXEL_RANGES.get(image.get("image.nominalpixelrange", ""), (None, None))
+    bgr = image.get("image.bitmappixelformat", "").startswith("bgr")
+    return Declared(mean=mean, std=std, bgr=bgr)
 
 
 def _configuration(model: Path, name: str) -> dict[str, Any]:

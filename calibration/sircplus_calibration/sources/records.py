@@ -39,8 +39,10 @@ class Records:
     def __init__(self, content: object) -> None:
         self._entries = entries = list(_entries(content))
         crop, side = _find(entries, _CROP, _size), _find(entries, _SIDE, _size)
-        self.size = crop or side
         self._resize = _find(entries, _RESIZE, _size) or (side if crop and side != crop else None)
+        # As in torchvision, a resize that gives both sides stretches the picture.
+        self._stretch = _find(entries, _RESIZE, _both_sides)
+        self.size = crop or side or self._stretch
         self.classes = _find(entries, _CLASSES, _names)
 
     def over(self, declared: Declared, *, levels: bool) -> Declared:
@@ -49,18 +51,18 @@ class Records:
         if size:
             # timm's script records `crop_pct`, and keeps the published crop where that is None.
             keeps_crop = any(key == "crop_pct" for _, key, _ in entries)
-            declared = declared if keeps_crop else declared.at_size(size)
-            declared = declared.knowing("size", size=size)
+            declared = replace(declared, size=size) if keeps_crop else declared.at_size(size)
         fraction = size[0] / resize[0] if size and resize and resize >= size else None
+        fit = "squash" if fraction and self._stretch else "crop"
         if fraction := fraction or _find(entries, ("crop_(pct|ratio|fraction)",), _fraction):
-            declared = declared.knowing("crop", crop_fraction=fraction, fit="crop")
+            declared = replace(declared, crop_fraction=fraction, fit=fit, keeps_crop=True)
         settings = [entry for entry in entries if not _STATISTICS.search(entry[0])]
         mean, std = unit_levels(_find(settings, _MEAN, numbers), _find(settings, _STD, numbers))
         if levels and mean and std and {len(mean), len(std)} <= {1, declared.channels}:
-            declared = declared.knowing("levels", mean=mean, std=std)
+            declared = replace(declared, mean=mean, std=std)
         transform_input = _find(entries, ("transform_input",), _flag)
         if None not in (transform_input, declared.transform_input):
-            declared = declared.knowing("transform_input", transform_input=transform_input)
+            declared = replace(declared, transform_input=transform_input)
         interpolation = _find(entries, ("interpolation",), _interpolation) or declared.interpolation
         accuracy = _monitored_accuracy(entries) or _find(entries, _ACCURACY, _accuracy)
         return replace(declared, interpolation=interpolation, accuracy=accuracy)
@@ -136,6 +138,10 @@ def _size(value: Any) -> tuple[int, int] | None:
     if not sides or not all(side.is_integer() and 8 <= side <= 4096 for side in sides):
         return None
     return int(sides[0]), int(sides[-1])
+
+
+def _both_sides(value: Any) -> tuple[int, int] | None:
+    return _size(value) if len(numbers(value) or ()) > 1 else None
 
 
 def _fraction(value: Any) -> float | None:

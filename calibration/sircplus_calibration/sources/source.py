@@ -11,18 +11,19 @@ from sircplus.arrays import Array
 from sircplus.images.preprocessing import Preprocessing
 
 CUSTOMARY_CROP = 0.875
-# What fine-tuning may have changed, so that an architecture's published settings are only a guess.
+# What fine-tuning may have changed, so that published or recorded settings are only a first guess.
 TRAINING_CHOICES = frozenset({"size", "crop", "levels", "bgr"})
+SWITCHES = ("ema", "transform_input", "channels_last")
 
 
 @dataclass(frozen=True)
 class Declared:
     """The preprocessing that a model declares. Whatever it leaves None must come from the user.
 
-    `ema`, `transform_input` and `channels_last` are None for a model that has no such choice.
-    `assumed` names the settings that are guesses: those three, or any of `TRAINING_CHOICES`.
-    `levels_are_layers` says that the mean and deviation come from a wrapper's buffers. `accuracy`
-    is what training measured.
+    Each of `SWITCHES` is None for a model that has no such choice. `certain` names the settings
+    that cannot be otherwise. `levels_are_layers` says that the mean and deviation come from a
+    wrapper's buffers. `keeps_crop` says that the crop was recorded, and is not merely the
+    architecture's. `accuracy` is what training measured.
     """
 
     size: tuple[int, int] | None = None
@@ -39,16 +40,20 @@ class Declared:
     ema: bool | None = None
     transform_input: bool | None = None
     channels_last: bool | None = None
-    assumed: frozenset[str] = frozenset()
+    certain: frozenset[str] = frozenset()
+    keeps_crop: bool = False
     accuracy: float | None = None
 
-    def knowing(self, setting: str, **values: Any) -> Self:
-        """With these values, and that setting no longer assumed."""
-        return replace(self, assumed=self.assumed - {setting}, **values)
+    @property
+    def assumed(self) -> frozenset[str]:
+        """The settings that may be wrong, whether they were guessed or read from a file."""
+        switches = {name for name in SWITCHES if getattr(self, name) is not None}
+        fixed = {"size": self.size_is_fixed, "levels": self.levels_are_layers}
+        return (TRAINING_CHOICES | switches) - self.certain - set(filter(fixed.get, fixed))
 
     def at_size(self, size: tuple[int, int]) -> Self:
-        """With another input size, and then the customary crop in place of an assumed one."""
-        if size == self.size or "crop" not in self.assumed or self.fit != "crop":
+        """With another input size, and then the customary crop in place of the architecture's."""
+        if size == self.size or self.keeps_crop or self.fit != "crop":
             return replace(self, size=size)
         return replace(self, size=size, crop_fraction=CUSTOMARY_CROP)
 

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import logging
+import re
 import sys
 import warnings
 from collections.abc import Mapping, Sequence
@@ -21,6 +22,7 @@ from sircplus.images.preprocessing import Preprocessing
 from sircplus_calibration.data.class_list import names_in
 from sircplus_calibration.sources.architectures import build, copied
 from sircplus_calibration.sources.checkpoints import Checkpoint, read_checkpoint
+from sircplus_calibration.sources.hugging_face import as_transformers_loads
 from sircplus_calibration.sources.records import Records, numbers, unit_levels
 from sircplus_calibration.sources.source import (
     TRAINING_CHOICES,
@@ -43,27 +45,24 @@ class TorchSource:
         self.name, module, published = build(model, not saved, size or self._records.size)
         self._config = dict(getattr(module, "pretrained_cfg", None) or {})
         self._names = names_in(getattr(getattr(module, "config", None), "id2label", None))
+        if saved and self.name.startswith("hf:"):
+            saved = replace(saved, weights=as_transformers_loads(module, saved.weights))
         averaged, wrapper = _load(module, saved, self.name) if saved else (None, None)
         self._modules = {False: module, True: module if averaged is None else averaged}
         self.module = _for_inference(module)
 
         declared = _with_real_channels(published, module)
-        # Only weights that were downloaded by name are sure to go with the published settings.
-        downloaded = (
-            not saved
-            and isinstance(model, str)
-            and model.startswith(("timm:", "torchvision:", "hf:"))
-        )
-        assumed = set() if downloaded else set(TRAINING_CHOICES)
-        assumed -= {"size"} if self._config.get("fixed_input_size") else set()
-        assumed |= {"transform_input"} if declared.transform_input else set()
-        declared = replace(declared, assumed=frozenset(assumed))
+        # Only a library's own weights are sure to go with the settings that it publishes.
+        if not saved and isinstance(model, str) and re.fullmatch("(timm|torchvision):[^:]+", model):
+            declared = replace(declared, certain=TRAINING_CHOICES)
+        elif self._config.get("fixed_input_size"):
+            declared = replace(declared, certain=frozenset({"size"}))
         if averaged is not None:
-            declared = replace(declared, ema=False, assumed=declared.assumed | {"ema"})
+            declared = replace(declared, ema=False)
         # A module that normalizes its input applies the recorded mean and deviation itself.
         declared = self._records.over(declared, levels=not level_buffers(module.state_dict()))
         if wrapper:
-            declared = declared.knowing("levels", levels_are_layers=True, **wrapper)
+            declared = replace(declared, levels_are_layers=True, **wrapper)
         self.declared = declared
 
     def class_entries(self, count: int) -> list[str] | None:

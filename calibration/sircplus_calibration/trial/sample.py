@@ -78,6 +78,10 @@ class Sample:
         distances = np.minimum(mean**2 + (deviation - 1) ** 2, 1)[alive]
         return float(distances.mean()) if alive.any() else np.inf
 
+    def differs(self, one: Setup, other: Setup) -> bool:
+        """Whether they give other pixels. Of square images, a squash and a full crop do not."""
+        return not np.array_equal(*(self._decoded(s.preprocessing, 0)[0] for s in (one, other)))
+
     def levels(self, preprocessing: Preprocessing) -> tuple[list[float], list[float]]:
         """The images' own mean and deviation, which many scripts normalize by."""
         values = self._decoded(preprocessing, 0)[0].reshape(-1, preprocessing.channels)[::7] / 255

@@ -11,7 +11,7 @@ from sircplus.arrays import Array
 from sircplus.bundle.stored_scores import UNLABELLED
 from sircplus.errors import UsageError
 from sircplus_calibration.option_groups import InputOptions
-from sircplus_calibration.run_log import RunLog
+from sircplus_calibration.run_log import RunLog, logger
 from sircplus_calibration.sources.input_options import Setup, resolve_setup, settled_by
 from sircplus_calibration.sources.source import CUSTOMARY_CROP, Declared, ModelSource
 from sircplus_calibration.trial.sample import BLOCK, Sample
@@ -75,6 +75,16 @@ class Search:
             count *= 2
         return None
 
+    def as_good_crops(self, current: Declared) -> list[Setup]:
+        """The other crops that give other pixels, and are not clearly worse."""
+        used = self._setup(current)
+
+        def is_as_good(other: Setup) -> bool:
+            _, errors, right = self._gain(other, used, BLOCK) if self.labelled else (0, 0, 0)
+            return (errors > -_CLEAR or right >= 0) and self.sample.differs(other, used)
+
+        return list(filter(is_as_good, self._resolved(*_crops(current))))
+
     def _gain(self, setup: Setup, current: Setup, count: int) -> tuple[float, float, int]:
         """The mean gain in log loss, the same in standard errors, and the gain in right answers."""
         new, old = (self.sample.results(each, count) for each in (setup, current))
@@ -97,7 +107,7 @@ class Search:
 
     def _sizes(self, current: Declared, assumed: Declared) -> Candidates:
         """The sizes to try: all smaller ones, which are cheap, and larger ones while they help."""
-        if "size" not in current.assumed or self.given.size or not (current.size and assumed.size):
+        if "size" not in current.assumed or not (current.size and assumed.size):
             return {}
         smaller = [current.at_size((side, side)) for side in _SIDES if side < max(current.size)]
         first = replace(current, size=assumed.size, crop_fraction=assumed.crop_fraction)
@@ -113,8 +123,7 @@ class Search:
 
     def _others(self, current: Declared) -> Iterator[Declared]:
         used = self._setup(current).preprocessing
-        if "crop" in current.assumed:
-            yield from (replace(current, crop_fraction=part, fit=fit) for part, fit in _CROPS)
+        yield from _crops(current)
         if "levels" in current.assumed:
             for mean, std in (*_LEVELS, self.sample.levels(used)):
                 yield replace(current, mean=mean, std=std)
@@ -138,17 +147,23 @@ class Search:
         return resolve_setup("The model", declared, self.given)
 
 
+def _crops(current: Declared) -> list[Declared]:
+    crops = _CROPS if "crop" in current.assumed else ()
+    return [replace(current, crop_fraction=part, fit=fit) for part, fit in crops]
+
+
 @dataclass(frozen=True)
 class Verdict:
     """The chosen setup. `spent` has the positions of the images that changed it.
 
-    Those images cannot be held out. `unconfirmed` spells, as options, what neither the user nor the
-    model has stated.
+    Those images cannot be held out. `unconfirmed` spells, as options, what the user has not stated.
+    `question` asks for the crop, if the images leave that open.
     """
 
     setup: Setup
     spent: Array
     unconfirmed: str
+    question: str
 
 
 def settle(
@@ -157,13 +172,14 @@ def settle(
     """The assumed setup, or an alternative that is clearly better on these validation images."""
     declared, sample = source.declared, Sample(source, paths, labels)
     assumed = setup = resolve_setup(source.name, declared, given)
-    unknown = declared.assumed - settled_by(given)
+    declared = replace(declared, certain=declared.certain | settled_by(given))
+    unknown = declared.assumed
     if setup.preprocessing.channels == 1:
         unknown -= {"channels_last"}
     search = Search(sample, given, labelled=len(sample) >= _FEWEST and UNLABELLED not in labels)
     if unknown and len(sample) >= _FEWEST:
         with log.step("Trying the usual alternatives to what is assumed of the model"):
-            declared = search.best(replace(declared, assumed=unknown))
+            declared = search.best(declared)
         setup = resolve_setup(source.name, declared, given)
     spent = sample.looked_at if setup != assumed else np.empty(0, int)
     _check_given_levels(source.name, setup, search, declared, log)
@@ -185,7 +201,21 @@ def settle(
         )
     if setup.ema is False:
         log.note("The checkpoint also holds EMA weights, which are not used. --ema selects them.")
-    return Verdict(setup, spent, _spelled(setup, unknown - {"bgr"}))
+    if question := _crop_question(setup, search.as_good_crops(declared)):
+        logger.warning("%s", question)
+    return Verdict(setup, spent, _spelled(setup, unknown - {"bgr"}), question)
+
+
+def _crop_question(setup: Setup, others: Sequence[Setup]) -> str:
+    if not others:
+        return ""
+    height, width = setup.preprocessing.size
+    return (
+        f"Did training stretch each image to {height} × {width}, or crop its centre? --val cannot "
+        f"tell, and the wrong one can cost points of accuracy. This bundle uses "
+        f"{_spelled(setup, ['crop'])}. Calibrate again with that if it is right, or else with "
+        f"{' or '.join(_spelled(other, ['crop']) for other in others)}."
+    )
 
 
 def _check_given_levels(

@@ -44,6 +44,8 @@ def print_summary(
             lines.append(_COMPARE)
         lines.append(f"Next: sircplus serve {quoted}")
     result_console().print("\n".join(map(printable, lines)), soft_wrap=True)
+    if question := manifest.provenance.question:
+        result_console().print(f"\nQuestion: {printable(question)}", style="bold", soft_wrap=True)
 
 
 def print_evaluation(evaluation: Evaluation, *, all_scores: bool = False) -> None:

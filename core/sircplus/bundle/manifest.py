@@ -11,7 +11,7 @@ from sircplus.chance import Chance
 from sircplus.images.preprocessing import Preprocessing
 from sircplus.scores.recipe import Recipe
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST_FILE = "manifest.json"
 REPORT_FILE = "report.html"
 PROBES_FILE = "probes.safetensors"
@@ -194,6 +194,7 @@ class Provenance(_Record):
     device: str
     half_range_checked: bool = False
     milliseconds_per_image: dict[str, float] = {}
+    question: str = ""  # what calibration could not settle, and the user must
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
 

@@ -6,8 +6,9 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Self
+from typing import Self
 
+import numpy as np
 import safetensors.numpy
 from pydantic import ValidationError
 
@@ -23,8 +24,14 @@ from sircplus.bundle.manifest import (
     content_id,
 )
 from sircplus.bundle.stored_scores import CalibrationRows, ScoredVariant, StoredScores
-from sircplus.bundle.upgrade import missing_statistics, upgraded_document, upgraded_manifest
-from sircplus.errors import BundleError, describe
+from sircplus.bundle.upgrade import (
+    missing_statistics,
+    stored_pixels,
+    upgraded_document,
+    upgraded_manifest,
+)
+from sircplus.errors import BundleError, check_local, describe
+from sircplus.images.decoding import decode_views
 
 _RESTORE = "Copy the bundle again, or calibrate anew."
 
@@ -72,9 +79,11 @@ class Bundle:
         """The images that it was calibrated on."""
         return CalibrationRows.unpack(self.tensors(ROWS_FILE))
 
-    def probes(self, view: Literal["pixels", "second_view"] = "pixels") -> Array:
-        """The pixels that are replayed at start-up."""
-        return self.tensors(PROBES_FILE)[view]
+    def probes(self) -> list[Array]:
+        """For each of the manifest's `views`, the probes' pixels as this machine decodes them."""
+        stored, views = self.tensors(PROBES_FILE), self.manifest.views
+        decoded = (decode_views(stored[name].tobytes(), views) for name in sorted(stored))
+        return stored_pixels(stored) or list(map(np.stack, zip(*decoded, strict=True)))
 
     def scores(self, variant: Variant) -> StoredScores:
         """What calibration computed with this variant."""
@@ -98,6 +107,7 @@ class Bundle:
 
 def read_manifest(folder: Path) -> Manifest:
     """The manifest, checked against its own id but not against the bundle's files."""
+    check_local(folder)
     path = folder / MANIFEST_FILE
     if not folder.exists():
         raise BundleError(f"There is no bundle at {folder}. `sircplus calibrate --out` makes one.")

@@ -87,7 +87,7 @@ def decode_views(
 
 
 def deep_extremes(path: Path) -> tuple[ValueRange, ValueRange] | None:
-    """The actual and the nominal range of a grey image of more than eight bits; else None."""
+    """The actual and the nominal range of an image of more than eight bits; else None."""
     with _decoding(path):
         if format_of(data := _read(path)) == "JPEG":
             return None

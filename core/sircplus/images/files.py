@@ -8,6 +8,7 @@ from typing import Any
 
 from PIL import Image
 
+from sircplus.errors import UsageError
 from sircplus.images.decoding import SIGNATURE_BYTES, ImageSource, format_of
 
 # Includes formats that cannot be decoded, so that they are reported instead of passed over.
@@ -40,13 +41,25 @@ def is_image(path: Path) -> bool:
     return (found := format_of(signature)) is not None and (found != "BMP" or 0 in signature)
 
 
-def each_image(images: Any) -> Iterable[ImageSource]:
-    """The images of a folder or an iterable. One image is not taken apart into letters or rows."""
+def each_image(images: Any, channels: int) -> Iterable[ImageSource]:
+    """The images of a folder or an iterable, for a model that takes so many `channels`.
+
+    One image is not taken apart into letters, rows or colours.
+    """
     if isinstance(images, str | os.PathLike):
         return walk_images(Path(images)) if Path(images).is_dir() else [images]
-    shape = list(getattr(images, "shape", ()))
-    picture = len(shape) == 2 or (len(shape) == 3 and shape[2] <= 4)
-    return [images] if picture or isinstance(images, bytes | bytearray | Image.Image) else images
+    match shape := tuple(getattr(images, "shape", ())):
+        case (_, _) | (_, _, 1 | 2 | 3 | 4):
+            return [images]
+        case (3, _, _) if channels == 3:
+            return [images]
+        case (3 | 4, _, _):
+            raise UsageError(
+                f"An array of shape {shape} may be one image with its channels first, or "
+                f"{shape[0]} grey ones. Give a list of images."
+            )
+    is_one = isinstance(images, bytes | bytearray | Image.Image)
+    return [images] if is_one else images
 
 
 def walk_images(folder: Path, ancestors: frozenset[Path] = frozenset()) -> Iterator[Path]:

@@ -1,23 +1,24 @@
 """How a picture is brought to the model's input size."""
 
+from importlib.metadata import version
 from typing import Annotated, Literal, Self
 
 import numpy as np
-from cykooz_resizer import CropBox, FilterType, ResizeAlg, ResizeOptions, Resizer
 from PIL import Image
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from sircplus.arrays import Array
 
+try:
+    import cykooz_resizer as simd
+except ModuleNotFoundError:  # it has no wheel for Linux on Arm
+    simd = None
+
 Fit = Literal["crop", "squash", "pad"]
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos"]
 Side = Annotated[int, Field(ge=1, le=16384)]
 
-_SIMD_FILTERS = {
-    "bilinear": FilterType.bilinear,
-    "bicubic": FilterType.catmull_rom,
-    "lanczos": FilterType.lanczos3,
-}
+_SIMD_FILTERS = {"bilinear": "bilinear", "bicubic": "catmull_rom", "lanczos": "lanczos3"}
 
 
 class Preprocessing(BaseModel):
@@ -90,15 +91,20 @@ class Preprocessing(BaseModel):
     def _resized(
         self, picture: Image.Image, size: tuple[int, int], box: tuple[float, float, float, float]
     ) -> Image.Image:
+        resample = Image.Resampling[self.interpolation.upper()]
         if self.resizer == "pillow" or self.interpolation not in _SIMD_FILTERS:
-            return picture.resize(size, Image.Resampling[self.interpolation.upper()], box=box)
+            return picture.resize(size, resample, box=box)
         left, top, right, bottom = box
-        options = ResizeOptions(
-            ResizeAlg.convolution(_SIMD_FILTERS[self.interpolation]),
-            crop_box=CropBox(left, top, right - left, bottom - top),
+        if simd is None:  # With its passes in the same order, Pillow gives nearly the same pixels.
+            width = picture.width
+            rows = picture.resize((width, size[1]), resample, box=(0, top, width, bottom))
+            return rows.resize(size, resample, box=(left, 0, right, size[1]))
+        options = simd.ResizeOptions(
+            simd.ResizeAlg.convolution(getattr(simd.FilterType, _SIMD_FILTERS[self.interpolation])),
+            crop_box=simd.CropBox(left, top, right - left, bottom - top),
         )
         resized = Image.new(picture.mode, size)
-        Resizer().resize_pil(picture, resized, options)
+        simd.Resizer().resize_pil(picture, resized, options)
         return resized
 
     def _scaled_size(self, width: int, height: int) -> tuple[int, int]:
@@ -123,6 +129,12 @@ class Thumbnail(Preprocessing):
     def apply(self, picture: Image.Image) -> Array:
         picture.thumbnail(self.size)
         return np.asarray(picture)
+
+
+def pixel_libraries() -> dict[str, str]:
+    """The versions of the libraries on which a file's pixels depend."""
+    names = ["sircplus", "pillow", "pillow-heif", *(["cykooz-resizer"] if simd else [])]
+    return {name: version(name) for name in names}
 
 
 def _centred(outer: int, inner: int) -> int:

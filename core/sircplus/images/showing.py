@@ -6,8 +6,9 @@ from functools import partial
 import numpy as np
 from PIL import ExifTags, Image
 
+from sircplus.arrays import Array
 from sircplus.errors import ImageError
-from sircplus.images import colour
+from sircplus.images import bands, colour
 
 ValueRange = tuple[float, float]
 
@@ -30,8 +31,13 @@ def as_shown(picture: Image.Image, value_range: ValueRange | None) -> Image.Imag
 
     Every step comes before the resize, since none commutes with its rounding.
     """
+    bands.prepare(picture)
+    low = bands.low_bytes(picture) if value_range and bands.is_deep_colour(picture) else None
     picture.load()
-    shown, turn = picture, _turn(picture)
+    turn = _turn(picture)
+    if value_range and low:
+        picture = _scaled_colour(picture, low, value_range)
+    shown = picture
     if steps := _conversions(picture, value_range):
         for top, strip in _strips(picture):
             for step in steps:
@@ -43,13 +49,33 @@ def as_shown(picture: Image.Image, value_range: ValueRange | None) -> Image.Imag
 
 
 def deep_ranges(picture: Image.Image) -> tuple[ValueRange, ValueRange] | None:
-    """The actual and the nominal range of a grey picture of more than eight bits; else None."""
+    """The actual and the nominal range of a picture of more than eight bits; else None."""
+    bands.prepare(picture)
+    if bands.is_deep_colour(picture):  # by the high bytes alone
+        tops = np.array(picture.getextrema()[:3])
+        return (256 * float(tops.min()), 256 * float(tops.max()) + 255), (0, 65535)
     if picture.mode != "F" and not picture.mode.startswith("I"):
         return None
     ends = [(part.min(), part.max()) for part in (np.asarray(s) for _, s in _strips(picture))]
     bits = getattr(picture, "tag_v2", {}).get(ExifTags.Base.BitsPerSample, (16,))[0]
     white = 1 if picture.mode == "F" else 2 ** min(bits, 16) - 1
     return (float(np.min(ends)), float(np.max(ends))), (0, white)
+
+
+def _scaled_colour(high: Image.Image, low: Image.Image, stated: ValueRange) -> Image.Image:
+    """Eight bits from both bytes, written over `low`. Measurements have no colour space."""
+    low.load()
+    for (top, upper), (_, lower) in zip(_strips(high), _strips(low), strict=True):
+        values = 256 * np.asarray(upper, np.int32) + np.asarray(lower)
+        low.paste(Image.fromarray(_levels(values, stated)), (0, top))
+    low.info = {}
+    return low
+
+
+def _levels(samples: Array, ends: ValueRange) -> Array:
+    levels = (samples.astype(np.float32) - ends[0]) * (255 / (ends[1] - ends[0]))
+    rounded: Array = np.rint(levels.clip(0, 255)).astype(np.uint8)
+    return rounded
 
 
 def _strips(picture: Image.Image) -> Iterator[tuple[int, Image.Image]]:
@@ -74,7 +100,7 @@ def _conversions(picture: Image.Image, value_range: ValueRange | None) -> list[c
     steps = [_to_eight_bits(picture, *deep, value_range)] if deep else []
     # A stated value range means measurements, to which no colour space applies.
     metadata = {} if value_range and deep else picture.info
-    transparent = picture.has_transparency_data
+    transparent = picture.has_transparency_data and not bands.has_fourth_band(picture)
     if deep or picture.mode in _GREY_MODES:
         mode = "L"
     else:
@@ -109,8 +135,7 @@ def _to_eight_bits(
 
     def convert(strip: Image.Image) -> Image.Image:
         samples = np.asarray(strip)
-        levels = (samples.astype(np.float32) - low) * (255 / (high - low))
-        grey = np.rint(levels.clip(0, 255)).astype(np.uint8)
+        grey = _levels(samples, (low, high))
         result = Image.fromarray(255 - grey if white_is_zero else grey)
         if "transparency" in picture.info:
             result.putalpha(Image.fromarray(samples != picture.info["transparency"]))

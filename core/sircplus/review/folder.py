@@ -110,7 +110,7 @@ class _Summary(BaseModel):
     kept_probability: float | None = Field(None, gt=0, le=1)
     bundle_id: str
     decision: Decision
-    predicted: str = Field(validation_alias=AliasPath("prediction", "label"))
+    predicted: layout.ClassName = Field(validation_alias=AliasPath("prediction", "label"))
     chance_right: float | None = None
 
 

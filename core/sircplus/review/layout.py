@@ -3,10 +3,11 @@
 import re
 import secrets
 import time
+import unicodedata
 from datetime import UTC, datetime
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, Field, TypeAdapter
+from pydantic import AfterValidator, BaseModel, Field, TypeAdapter
 
 from sircplus.bundle.manifest import Manifest
 from sircplus.prediction import Prediction
@@ -33,6 +34,10 @@ def new_prediction_id() -> str:
     return f"{timestamp()}-{secrets.token_hex(12)}"
 
 
+# macOS stores accents as separate characters, and an older bundle's classes may be spelled so.
+ClassName = Annotated[str, AfterValidator(lambda name: unicodedata.normalize("NFC", name))]
+
+
 class Record(Prediction):
     """`accepted/ID.json` or `rejected/ID.json`, beside the image."""
 
@@ -42,13 +47,13 @@ class Record(Prediction):
 class LabelFile(BaseModel):
     """`labels/ID.json` or `feedback/ID.json`. Null means none of the classes."""
 
-    label: str | None
+    label: ClassName | None
 
 
 class BundleNote(BaseModel):
     """`.bundle-ID`: what an audit needs to know of a bundle that may be gone by then."""
 
-    classes: tuple[str, ...]
+    classes: tuple[ClassName, ...]
     class_aliases: dict[int, tuple[str, ...]] = {}
     promised_error: float | None
 

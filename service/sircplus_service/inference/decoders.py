@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from sircplus.errors import SircplusError
+from sircplus.images import child
 from sircplus_service.inference.batcher import DecodedImage
 from sircplus_service.inference.order import Order, encoded
 from sircplus_service.inference.scheduling import FairQueue, work_in_background
@@ -60,6 +61,7 @@ class Decoders:
             _Pool(threads, 512, 7 / 8, niceness=5),  # cameras' photos
             _Pool(threads, math.inf, 3 / 4, niceness=5),
         )
+        child.call(int, memory=MEGABYTE, seconds=1)  # so that the first PNG need not start one
 
     def submit(self, order: Order, place: int, file_bytes: int, size: int = 0) -> None:
         """Queue one image of an order, which is known to need `size` bytes of memory."""

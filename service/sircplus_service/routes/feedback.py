@@ -6,11 +6,11 @@ import unicodedata
 from typing import Annotated
 
 from fastapi import APIRouter, Path, Request
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field
 
 from sircplus.errors import UsageError
 from sircplus.review.folder import Label
-from sircplus.review.layout import ID_PATTERN
+from sircplus.review.layout import ID_PATTERN, ClassName
 from sircplus_service.http.error_responses import documented
 from sircplus_service.http.json_images import parse_json
 from sircplus_service.service import Service, service_of
@@ -25,12 +25,7 @@ router = APIRouter(
 class GivenLabel(BaseModel):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
-    label: str | None = Field(description="A class's name, or null for none of the classes.")
-
-    @field_validator("label")
-    @classmethod
-    def _composed(cls, label: str | None) -> str | None:
-        return label and unicodedata.normalize("NFC", label)
+    label: ClassName | None = Field(description="A class's name, or null for none of the classes.")
 
 
 class Feedback(GivenLabel):
@@ -76,7 +71,7 @@ def withdraw_feedback(request: Request, prediction_id: PredictionId) -> None:
 def check_label(service: Service, label: str | None) -> None:
     """Refuse a name that is no class, which would otherwise count as the model's mistake."""
     classes = service.bundle.classifier.manifest.classes
-    if label is None or label in classes:
+    if label is None or label in (unicodedata.normalize("NFC", name) for name in classes):
         return
     if not (service.review and service.review.knows_class(label)):
         nearest = difflib.get_close_matches(label[:80], classes, n=1)

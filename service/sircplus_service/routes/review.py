@@ -7,7 +7,7 @@ from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, ValidationError
 
 from sircplus.review.folder import Label, StoredImage
-from sircplus.review.layout import Decision
+from sircplus.review.layout import ClassName, Decision
 from sircplus_service.errors import NotFoundError
 from sircplus_service.http.json_images import parse_json
 from sircplus_service.review.queue import ReviewQueue
@@ -27,7 +27,7 @@ class Task(BaseModel):
 
     prediction_id: str
     bundle_id: str
-    likeliest: list[str]
+    likeliest: list[ClassName]
 
 
 class Tasks(BaseModel):

@@ -10,7 +10,8 @@ from onnx import TensorProto
 from sircplus.backends.base import FEATURES
 from sircplus.errors import UsageError, needs_extra
 from sircplus.images.preprocessing import Preprocessing
-from sircplus_calibration.graph.network import Network, encoder_network, normalized, probe_pixels
+from sircplus_calibration.graph.network import Network, encoder_network, normalized
+from sircplus_calibration.graph.probes import probe_pixels
 from sircplus_calibration.sources.onnx_source import OnnxSource
 from sircplus_calibration.sources.source import Export
 

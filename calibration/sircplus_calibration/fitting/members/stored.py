@@ -33,6 +33,7 @@ from sircplus_calibration.fitting.members.statistics import with_more_outliers
 from sircplus_calibration.fitting.table import FEWEST_ROWS, OUTLIER, PROBE, Table, by_group
 from sircplus_calibration.fitting.thresholds.exit import HELD_OUT_RANK, rank_column
 from sircplus_calibration.graph.network import Network
+from sircplus_calibration.graph.probes import probe_pixels
 
 
 def refit_lineups(source: Bundle, table: Table, extraction: Extraction) -> Lineups:
@@ -46,7 +47,8 @@ def refit_lineups(source: Bundle, table: Table, extraction: Extraction) -> Lineu
         if precision != "fp32" and variant.graph == stage.variants["fp32"].graph:
             return classifier(index, "fp32")  # only its second opinion is faster
         content = source.read(variant.graph)
-        graph = Graph(Network(stage.model, content), precision, content, source.probes())
+        probes = probe_pixels(manifest.preprocessing)
+        graph = Graph(Network(stage.model, content), precision, content, probes)
         return _refit_classifier(source, variant, graph, table, extraction)
 
     @cache
@@ -56,7 +58,7 @@ def refit_lineups(source: Bundle, table: Table, extraction: Extraction) -> Lineu
             return None
         if precision != "fp32" and files == variants["fp32"].opinion:
             return opinion("fp32")
-        content, probes = source.read(files.graph), source.probes("second_view")
+        content, probes = source.read(files.graph), probe_pixels(*manifest.views)
         network = Network(record.model, content)
         graph = Graph(network, precision, content, probes, record.preprocessing)
         member, main = _refit_head(source, files, graph, table, extraction), classifier(-1, "fp32")

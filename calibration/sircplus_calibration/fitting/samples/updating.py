@@ -34,6 +34,7 @@ from sircplus_calibration.fitting.table import (
     block,
     hold_out,
 )
+from sircplus_calibration.graph.probes import probe_pixels
 from sircplus_calibration.inputs import Images
 
 _MOST_OUTLIERS_IN_ALL = 4 * MAX_OUTLIERS
@@ -62,7 +63,7 @@ def updated_table(
             if new.all()
             else _carried(SYNTHETIC, stored.outliers)
         )
-    blocks.append(block(PROBE, source.probes()))
+    blocks.append(block(PROBE, probe_pixels(manifest.preprocessing)))
     trained_on = manifest.counts.training + int(in_bank.sum())
     return Table.of(blocks, np.union1d(seen, outliers["digests"]), trained_on)
 
