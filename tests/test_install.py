@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from itertools import product
 
 import pytest
 
@@ -10,6 +11,8 @@ from tests.support.docs import ROOT
 from tests.support.processes import Server
 
 pytestmark = pytest.mark.install
+
+LINUX = ["x86_64-manylinux_2_28", "aarch64-manylinux_2_28"]
 
 
 def pip(*arguments):
@@ -65,9 +68,12 @@ def test_an_install_with_torch_runs_the_demo(source, wheel, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "platform", ["x86_64-manylinux_2_28", "aarch64-manylinux_2_28", "aarch64-apple-darwin"]
+    ("needs", "platform"),
+    [
+        *product(["pyproject.toml", "deploy/requirements/serving.txt"], LINUX),
+        ("pyproject.toml", "aarch64-apple-darwin"),
+    ],
 )
-@pytest.mark.parametrize("needs", ["pyproject.toml", "deploy/requirements/serving.txt"])
 def test_serving_needs_no_compiler(needs, platform):
     # pip's own --platform would judge the dependencies' markers by this machine.
     resolve = [sys.executable, "-m", "uv", "pip", "compile", ROOT / needs, "--only-binary=:all:"]

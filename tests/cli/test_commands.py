@@ -214,7 +214,7 @@ def test_an_ascii_locale_gets_plain_characters(digit_onnx, digits, tmp_path):
         ["calibrate", "--model", digit_onnx, *options],
         ["inspect", "out"],
         ["predict", "out", "val/0é", "--format=csv"],
-        ["audit", RELEASED.with_name("review-labelled"), "--html=audit.html"],
+        ["audit", RELEASED.with_name("review-labelled") / "folder", "--html=audit.html"],
         ["evaluate", "--help"],
     ):
         assert sircplus(*command, env=ascii_only, cwd=tmp_path).stdout.isascii()

@@ -52,7 +52,7 @@ def test_a_hostile_file_is_refused_or_decoded_within_limits_and_harms_no_other(n
 @pytest.mark.parametrize(
     ("name", "limit"),
     [
-        ("PNG with 15,000 profiles", "seconds of CPU time"),
+        ("TIFF of wide tiles", "seconds of CPU time"),
         ("TIFF with a gigapixel tile", "MB that its size allows"),
         ("HEIC whose tiles share 1 MB", "MB that its size allows"),
         ("animated PNG of 3.6 gigapixels", "max-pixels"),

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from tests.service.helpers import FaultyServer, Wire, assert_error
-from tests.support.heavy_images import HOSTILE, jpeg_with_scans, png_with_profiles
+from tests.support.heavy_images import HOSTILE, jpeg_with_scans, tiff_of_wide_tiles
 from tests.support.processes import Server, has_ended, wait_until
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has both limits")
@@ -42,7 +42,7 @@ def test_a_decoder_that_dies_in_the_middle_of_an_image(server, slow, image, numb
 
 @pytest.mark.parametrize(
     ("name", "limit"),
-    [("PNG with 15,000 profiles", "CPU time"), ("TIFF with a gigapixel tile", "MB that its size")],
+    [("TIFF of wide tiles", "CPU time"), ("TIFF with a gigapixel tile", "MB that its size")],
 )
 def test_a_decoder_that_runs_past_a_limit(server, image, name, limit):
     assert_error(server.predict(HOSTILE[name]()), 413, "image_too_large", limit)
@@ -54,7 +54,7 @@ def test_a_decoder_that_runs_past_a_limit(server, image, name, limit):
 def test_a_small_file_that_is_slow_moves_out_of_the_way_of_others(bundle, image, tmp_path):
     with FaultyServer(bundle, tmp_path) as server:
         with server.fault("hold-large"):
-            wire = Wire.predicting(server, png_with_profiles(2000))
+            wire = Wire.predicting(server, tiff_of_wide_tiles(5000))
             records = tmp_path / "decoding"
             wait_until(lambda: any(int(n) > 96 << 20 for n in records.read_text().split()))
             assert server.predict(image).status_code == 200

@@ -46,11 +46,6 @@ def gif_with(blocks):
     return data[:place] + blocks + data[place:]
 
 
-def png_with_profiles(count):
-    """Each is a kilobyte that inflates to a megabyte."""
-    return png_with(png_chunk(b"iCCP", b"a\0\0" + zlib.compress(bytes(10**6))) * count)
-
-
 def run_length_bmp(side, code):
     header = struct.pack("<IiiHHIIiiII", 40, side, side, 1, 8, 1, len(code), 0, 0, 1, 0)
     return b"BM" + struct.pack("<IHHI", 58 + len(code), 0, 0, 58) + header + b"\0\0\xff\0" + code
@@ -66,6 +61,13 @@ def tiff(changes, content=bytes(64 * 64)):
         entries += struct.pack("<HHII", tag, 4, len(values), value)
     directory = struct.pack("<H", len(tags)) + entries + bytes(4)
     return b"II*\0" + struct.pack("<I", 8 + len(content)) + content + directory
+
+
+def tiff_of_wide_tiles(count):
+    """A narrow picture, whose tiles all inflate the same bytes to 8 MB."""
+    tile = zlib.compress(bytes(8 << 20))
+    tiles = {322: [8 << 20], 323: [1], 324: [8] * count, 325: [len(tile)] * count}
+    return tiff({257: [count], 259: [8], 273: [8] * count, 279: tiles[325]} | tiles, tile)
 
 
 def box(kind, *parts):
@@ -140,7 +142,6 @@ def _flat(kind, side):
 HOSTILE = {
     "JPEG with 1,000 scans": lambda: jpeg_with_scans(1000),
     "JPEG with 100,000 scans": lambda: jpeg_with_scans(100_000, side=1400),
-    "PNG with 15,000 profiles": lambda: png_with_profiles(15_000),
     "JPEG of empty comments": lambda: b"\xff\xd8" + b"\xff\xfe\0\2" * 10**6 + small("JPEG")[2:],
     "JPEG of padding": lambda: b"\xff\xd8" + b"\xff" * 20_000_000,
     "PNG of empty chunks": lambda: png_with(png_chunk(b"abCd") * 10**6),
@@ -160,6 +161,7 @@ HOSTILE = {
     "TIFF whose strips share 4 MB": lambda: tiff(
         {259: [32773], 273: [8] * 64, 278: [1], 279: [4 << 20] * 64}, bytes(4 << 20)
     ),
+    "TIFF of wide tiles": lambda: tiff_of_wide_tiles(60_000),
     "TIFF with a gigapixel tile": lambda: tiff(
         {259: [8], 322: [32768], 323: [32768], 324: [8], 325: [4096]}
     ),
