@@ -4,12 +4,14 @@ import csv
 import json
 import re
 import shutil
+from xml.etree import ElementTree
 
 import pytest
 import torch
 from scipy.stats import beta
 
 from sircplus.bundle.reading import read_manifest
+from sircplus_calibration.data.datasets import read_dataset
 from tests.support.docs import ROOT, code_blocks, run_python, run_shell
 from tests.support.processes import Server
 
@@ -90,6 +92,28 @@ def test_evaluation(project):
     figures = json.loads((project / "figures.json").read_text())
     assert figures["gate"]["passed"]
     assert str(figures["at_threshold"]["risk"]["value"]) in printed
+
+
+EXPORTS = {
+    "SageMaker Ground Truth": '{"source-ref": "s3://b/1.png", "JOB-metadata": {"class-name": "cat"}}',
+    "Vertex AI, JSON Lines": json.dumps(
+        {"imageGcsUri": "gs://b/1.png", "classificationAnnotation": {"displayName": "cat"}}
+    ),
+    "Vertex AI, CSV": "TRAINING,gs://b/2.png,dog\nUNASSIGNED,gs://b/1.png,cat",
+    "FiftyOne": '{"classes": ["dog", "cat"], "labels": {"1": 1}}',
+    "CVAT": '<annotations><image name="1.png"><tag label="cat"/></image></annotations>',
+}
+
+
+@pytest.mark.parametrize("tool", EXPORTS)
+def test_the_conversions_of_other_tools_exports(tool, tmp_path):
+    line = re.search(rf"\| {tool} \| `(.*?)`", (ROOT / "docs/data.md").read_text())[1]
+    rows = eval(line, {"text": EXPORTS[tool], "json": json, "csv": csv, "ElementTree": ElementTree})
+    with (tmp_path / "labels.csv").open("w", newline="") as file:
+        csv.writer(file).writerows(rows)
+    (tmp_path / "1.png").touch()
+    found = read_dataset(tmp_path / "labels.csv", "val", [tmp_path])
+    assert (found.paths, found.labels) == ([tmp_path / "1.png"], ["cat"])
 
 
 def test_the_table_of_recalls():

@@ -16,7 +16,7 @@ _TO_CSV = (
 LABEL_FILES = {
     rb"\APAR1": "a Parquet file" + _TO_CSV,
     rb'"source-ref"': "a SageMaker Ground Truth manifest" + _TO_CSV,
-    rb'"imageGcsUri"|\A(\w*,)?gs://': "a Vertex AI export" + _TO_CSV,
+    rb'"imageGcsUri"|UNASSIGNED,gs://': "a Vertex AI export" + _TO_CSV,
     rb'(?s)\A\s*{\s*"classes".*"labels":\s*{': "a FiftyOne export" + _TO_CSV,
     rb"<annotations>": "a CVAT export" + _TO_CSV,
 }

@@ -1,6 +1,7 @@
 """A transformers image classifier, and the preprocessing that its image processor describes."""
 
 import copy
+import logging
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -78,7 +79,13 @@ def as_transformers_loads(module: Any, weights: dict[str, Any]) -> dict[str, Any
 def _loaded(kind: Any, name: str | None, config: Any, **given: Any) -> tuple[Any, dict[str, Any]]:
     """The model and what it lacks. A replaced head keeps its size, whatever the labels listed."""
     load = partial(kind.from_pretrained, name, trust_remote_code=False, output_loading_info=True)
-    module, loading = load(config=config, ignore_mismatched_sizes=True, **given)
+    # Its report would say that weights are replaced by random ones, which the callers never keep.
+    reports = logging.getLogger("transformers.modeling_utils")
+    before, reports.disabled = reports.disabled, True
+    try:
+        module, loading = load(config=config, ignore_mismatched_sizes=True, **given)
+    finally:
+        reports.disabled = before
     if misfits := sorted(loading["mismatched_keys"]):
         config = copy.deepcopy(config)
         config.num_labels = misfits[-1][1][0]

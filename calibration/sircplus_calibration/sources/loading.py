@@ -16,8 +16,8 @@ def load_source(
     model: object, checkpoint: Path | None = None, size: tuple[int, int] | None = None
 ) -> ModelSource:
     """Load a module, or what `--model` names."""
-    file = checkpoint or (model if isinstance(model, str | os.PathLike) else "")
-    with naming_formats(Path(file), CHECKPOINTS):
+    file = Path(checkpoint or (model if isinstance(model, str | os.PathLike) else ""))
+    with naming_formats(file, {} if file.suffix == ".onnx" else CHECKPOINTS):
         return _load(model, checkpoint, size)
 
 
