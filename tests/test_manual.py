@@ -95,7 +95,9 @@ def test_evaluation(project):
 
 
 EXPORTS = {
-    "SageMaker Ground Truth": '{"source-ref": "s3://b/1.png", "JOB-metadata": {"class-name": "cat"}}',
+    "SageMaker Ground Truth": json.dumps(
+        {"source-ref": "s3://b/1.png", "JOB-metadata": {"class-name": "cat"}}
+    ),
     "Vertex AI, JSON Lines": json.dumps(
         {"imageGcsUri": "gs://b/1.png", "classificationAnnotation": {"displayName": "cat"}}
     ),

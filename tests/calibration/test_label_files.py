@@ -194,3 +194,7 @@ def test_a_file_address_is_a_path(tmp_path):
 )
 def test_a_hyphen_is_ignored_only_between_words(label, names, expected):
     assert Classes(tuple(names), {}).candidates(label) == expected
+
+
+def test_a_mistyped_first_path_is_not_taken_for_the_header(read):
+    assert read("path,label\n0.png.,cat\n1.png,dog\n") == {"0.png.": "cat", "1.png": "dog"}

@@ -221,3 +221,7 @@ def test_a_class_folder_in_another_code_page_is_refused(tmp_path):
         (tmp_path / name / "1.png").touch()
     with pytest.raises(UsageError, match="garbled"):
         choose_classes(2, None, None, [read_dataset(tmp_path)])
+
+
+def test_a_space_that_does_not_break_is_a_space(names):
+    assert names("red\xa0fox\ndog", 2) == ["red fox", "dog"]

@@ -59,7 +59,7 @@ def read_class_list(path: Path, count: int, is_label: IsLabel) -> Numbered:
 
 def distinct_names(names: Sequence[str], origin: str) -> list[str]:
     """Normalize the names' spelling, and refuse blank or repeated ones."""
-    spelled = [composed(name).strip() for name in names]
+    spelled = [composed(name).replace("\xa0", " ").strip() for name in names]
     for output, name in enumerate(spelled):
         if not name or "\n" in name:
             raise UsageError(f"{origin} has no name on one line for output {output}: {name!r}.")

@@ -22,7 +22,7 @@ from sircplus_calibration.data.text import (
     unclosed_quote,
 )
 
-_ID_HEADING = re.compile(r"(?i)(.*[ _])?(id|id_code|image|img|(file|image|img)_?(name|id)?)")
+_ID_HEADING = re.compile(r"(?i)(.*[ _])?(id|id_code|path|(file|image|img)_?(name|id|path)?)")
 _FOOTER = re.compile(r"(?i)|#.*|((grand|sub) ?)?(total|sum|count)s?:?")
 TRUE_LABEL, NONE_OF_THE_CLASSES = "true_label", "(none)"
 _TRUTH = re.compile(
@@ -106,9 +106,9 @@ def read_table(path: Path, finder: ImageFinder) -> LabelTable:
                 raise unclosed_quote(path, line)
         first = next((line for line, row in rows.items() if names_image(row)), 0)
         above = [line for line in rows if line < first]
-        # The id of a missing file looks like any other word, so it must not pass for a heading.
+        # A missing file may look like any other word, and must not pass for a heading.
         headed = [line for line in above if _ID_HEADING.fullmatch(cell_at(rows[line], column))]
-        top = max(headed if ids and headed else above, default=0)
+        top = max(headed or above, default=0)
     header = rows.get(top, [])
     again = [cell.casefold() for cell in header]
     body = {n: row for n, row in rows.items() if n > top and list(map(str.casefold, row)) != again}
