@@ -1,6 +1,7 @@
 """The options that several jobs share, each with its type, limits, help and default."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import date
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
 import platformdirs
-from annotated_types import Ge, Gt, Interval, MaxLen
+from annotated_types import Ge, Gt, Interval, MaxLen, Predicate
 
 from sircplus_calibration.declaring import DATA, AnyPath, AnyPaths, Help
 
@@ -35,6 +36,11 @@ _input = partial(Help, panel="Preprocessing (default: the model's own)")
 scores_help = partial(Help, panel="Scores")
 speed_help = partial(Help, panel="Speed")
 _released = partial(Help, panel="For a review folder of sircplus 0.1")
+
+
+def is_fit(text: str) -> bool:
+    """Whether it is `squash` or `pad`, with any size before a centre crop, as in `squash:256`."""
+    return re.fullmatch(r"(squash|pad)(:\d+(x\d+)?)?", text) is not None
 
 
 def data_help(text: str) -> Help:
@@ -181,7 +187,7 @@ class InputOptions(_Strict):
 
     input_size: Annotated[Size | None, _input("224, or HEIGHTxWIDTH.", "SIZE")] = None
     resize: Annotated[
-        Size | Literal["squash", "pad"] | None,
+        Size | Annotated[str, Predicate(is_fit)] | None,
         _input("The shorter side before the centre crop; or squash; or pad.", "HOW"),
     ] = None
     mean: Annotated[Levels | None, _input("For example 0.485,0.456,0.406, or 0.", "VALUES")] = None

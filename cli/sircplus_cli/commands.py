@@ -5,6 +5,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable
 from contextlib import redirect_stdout
+from io import TextIOWrapper
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -86,6 +87,8 @@ def predict(
     run, out = RunOptions(**given), sys.stdout
     if out is None:
         raise UsageError("Standard output is closed, so every answer would be lost.")
+    if output_format == "csv" and isinstance(out, TextIOWrapper):
+        out.reconfigure(encoding="utf-8")  # it is data, so no character may be replaced
     opened, write, tally = Bundle.open(bundle), WRITERS[output_format], Counter[str]()
     # Ray prints its own messages, such as a worker's death, which must not land among the rows.
     with redirect_stdout(sys.stderr), open_workers(run.device, run.ray_address) as workers:

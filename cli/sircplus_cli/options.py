@@ -10,6 +10,7 @@ from typing import Annotated, Any, get_args, get_origin
 import typer
 
 from sircplus_calibration.declaring import Help, help_of, with_parameters
+from sircplus_calibration.option_groups import is_fit
 
 _SERVE_PANELS = {"max": "Limits (for each worker)", "review": "Review folder"}
 
@@ -78,7 +79,7 @@ def _typed_as(kind: Any) -> Any:
 
 
 def _size(text: str) -> int | tuple[int, int] | str:
-    if text in ("squash", "pad"):
+    if is_fit(text):
         return text
     if text.isdecimal():
         return int(text)

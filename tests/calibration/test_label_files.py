@@ -37,6 +37,8 @@ def task(image, *choices):
         "id,breed\n0,train\n1,bus\n",
         "file,label,true_label\n0.png,bus,train\n1.png,bus,bus\n",
         "file,label,predicted,kind\n0.png,train,bus,rail\n1.png,bus,bus,road\n",
+        "file,train,bus\n-,-,-\n0.png,1,0\n1.png,0,1\n",
+        "| file | label |\n|---|:--|\n| 0.png | train |\n| 1.png | bus |\n",
         "label, image path\ntrain, 0.png\nbus, 1.png\n",
         ",image_id,label\n0,1,bus\n1,0,train\n",
         "filename, bus, train\n0.png, 0, 1\n1.png, 1, 0\nTotal, 1, 1\n",
@@ -83,13 +85,14 @@ def test_an_id_without_a_file_stays_to_be_reported(read):
         ("0,1\n1,0\n", "Several columns"),
         ("file,a,b\n0.png,1,0\n1.png,1,1\n", "line 3: 1.png is both 'a' and 'b'"),
         ("file,a,b,Unlabeled\n0.png,1,0,0\n1.png,0,0,1\n", "line 3: 1.png has no label"),
-        ("file,a,b\n-,-,-\n0.png,1,0\n1.png,0,1\n", "one-hot"),
         ("file,a,b,valid\n0.png,1,0,1\n1.png,0,1,0\n", "0.png is both 'a' and 'valid'"),
         ("file,x,y\n0.png,5,cat\n", "Head the one with the labels"),
         ("file,a,b\n0.png,0.7,0.3\n1.png,0,1\n", "one-hot"),
         ('{"file_name": "0.png", "label": 1}\n{"file_name": \n', "nor JSON Lines.*line 3"),
         (json.dumps([task("0.png", ["a"], ["b"])]), "0.png is both 'a' and 'b'"),
         ("file,label,checked\n0.png,cat,dog\n1.png,dog,dog\n", "'label' and 'checked'"),
+        ("file,label,target\n0.png,0,0\n0.png,0,0\n0.png,0,0\n1.png,1,0\n", "'label' and 'target'"),
+        ("file,label,correct_answer\n0.png,cat,dog\n1.png,dog,dog\n", "two columns"),
         ("file,label,gt\n0.png,0,1\n1.png,1,1\n", "'label' and 'gt'.*`true_label`"),
         ('{"source-ref": "s3://b/0.png", "job": 0, "job-metadata": {"a": 1}}', "Ground Truth"),
         ('{"imageGcsUri": "gs://b/0.png", "classificationAnnotation": {}, "d": {}}', "Vertex"),
@@ -188,6 +191,7 @@ def test_a_file_address_is_a_path(tmp_path):
         ("a-", ["A", "A-"], [1]),
         ("shift_-2", ["shift 2", "none"], []),
         ("Hot-Dog", ["cat", "hot_dog"], [1]),
+        ("St.-Bernard", ["st. bernard", "dog"], [0]),
         ("cat - black", ["cat_black", "dog"], [0]),
         ("doré", ["bleu", "dore\u0301"], [1]),
     ],
@@ -198,3 +202,15 @@ def test_a_hyphen_is_ignored_only_between_words(label, names, expected):
 
 def test_a_mistyped_first_path_is_not_taken_for_the_header(read):
     assert read("path,label\n0.png.,cat\n1.png,dog\n") == {"0.png.": "cat", "1.png": "dog"}
+
+
+def test_integers_never_mean_one_thing_or_another_by_chance():
+    classes = Classes(("1", "2", "3"), {})
+
+    def outputs(*labels):
+        given = Dataset(Path("id"), [], list(map(str, labels)), integers=True)
+        return classes.indices(classes.named(given)).tolist()
+
+    assert outputs(0, 2) == outputs(1, 3) == [0, 2]
+    with pytest.raises(UsageError, match="Give the names as strings"):
+        outputs(1, 2)

@@ -225,3 +225,8 @@ def test_a_class_folder_in_another_code_page_is_refused(tmp_path):
 
 def test_a_space_that_does_not_break_is_a_space(names):
     assert names("red\xa0fox\ndog", 2) == ["red fox", "dog"]
+
+
+def test_names_and_ids_that_end_in_numbers_are_no_indices(names):
+    assert names("name,note\nspeed_100,a\nspeed_30,b\n# ours\n", 2) == ["speed_100", "speed_30"]
+    assert names("id,name\nn03,cat\nn01,dog\n", 2) == ["cat", "dog"]

@@ -347,6 +347,8 @@ def test_so_are_recorded_levels(colours, saved):
     "record",
     [
         {"resize": [96, 96]},
+        {"resize": [96, 96], "input_size": 512},
+        {"resize": 128, "crop_size": 96, "train": {"resize": [128, 128]}},
         {"resize": [96, 128], "crop_size": [72, 96]},
         {"resize": 96, "img_size": 96},
     ],
@@ -382,3 +384,15 @@ def test_other_trainers_files_say_how_to_export_them(saved, tmp_path):
         saved({"model": None, "kind": "ultralytics.nn.tasks"})
     with pytest.raises(UsageError, match=r"Ultralytics.*format=onnx"):
         load_source(tmp_path / "best.pt")
+
+
+def test_a_transformer_keeps_the_size_that_its_weights_fit(saved):
+    net = timm.create_model("test_vit", num_classes=3)
+    source = saved({"model": net.state_dict(), "input_size": 512}, "timm:test_vit")
+    assert source.declared.size == net.patch_embed.img_size
+
+
+def test_a_squash_before_a_crop_can_be_given_as_it_is_printed(saved, weights):
+    source = saved({"model": weights, "resize": [128, 128], "crop_size": 96})
+    assert setup_of(source).as_options()["crop"] == "--resize squash:128"
+    assert setup_of(source, resize="squash:128") == setup_of(source)

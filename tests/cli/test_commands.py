@@ -213,12 +213,14 @@ def test_an_ascii_locale_gets_plain_characters(digit_onnx, digits, tmp_path):
     for command in (
         ["calibrate", "--model", digit_onnx, *options],
         ["inspect", "out"],
-        ["predict", "out", "val/0é", "--format=csv"],
+        ["predict", "out", "val/0é"],
         ["audit", RELEASED.with_name("review-labelled") / "folder", "--html=audit.html"],
         ["evaluate", "--help"],
     ):
         assert sircplus(*command, env=ascii_only, cwd=tmp_path).stdout.isascii()
-    assert read_manifest(tmp_path / "out").classes[0] == "0é"
+    table = sircplus("predict", "out", "val/0é", "--format=csv", env=ascii_only, cwd=tmp_path)
+    first = next(csv.DictReader(io.StringIO(table.stdout)))
+    assert (first["label"], first["path"][:7]) == ("0é", "val/0é/")
 
 
 def test_an_address_is_not_taken_for_a_folder(bundle, digits, tmp_path):

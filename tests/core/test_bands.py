@@ -54,7 +54,8 @@ WRITERS = {
 def test_a_value_range_scales_colour_and_is_asked_for(kind, tmp_path):
     (path := tmp_path / "image").write_bytes(WRITERS[kind](TWELVE))
     np.testing.assert_array_equal(decode(path, RANGED), EIGHT)
-    np.testing.assert_array_equal(decode(Image.open(path), RANGED), EIGHT)
+    for opened in [Image.open(path)] * 2:
+        np.testing.assert_array_equal(decode(opened, RANGED), EIGHT)
     with pytest.raises(UsageError, match="--value-range 0 4095"):
         check_value_range([path])
 
@@ -82,6 +83,7 @@ def test_a_value_range_is_never_ignored(file):
             EIGHT.transpose(2, 0, 1), ome=True, photometric="minisblack", metadata={"axes": "CYX"}
         ),
         tiff(np.zeros((8, 20, 24), "u1")),
+        tiff(np.zeros((1, 5, 20, 24), "u1")),
     ],
 )
 def test_bands_that_would_be_lost_are_refused(file):
@@ -90,7 +92,7 @@ def test_bands_that_would_be_lost_are_refused(file):
 
 
 def test_one_band_from_the_same_tools_is_read():
-    for options in ({}, {"imagej": True}, {"ome": True}):
+    for options in ({}, {"imagej": True}, {"ome": True}, {"description": 'SizeC="2"'}):
         assert (decode(tiff(EIGHT[..., 0], **options), PLAIN) == EIGHT[..., :1]).all()
 
 

@@ -161,14 +161,16 @@ def _from_table(path: Path, text: str, count: int) -> Numbered | None:
             )
         if rows and column_headed(rows[0], _NAME_HEADINGS, range(len(rows[0]))) is not None:
             header, *body = every[every.index(rows[0]) :]
-            _check_in_order(path, body)
-            return dict(enumerate(_name_cells(path, header, body)))
+            body = [row for row in body if not row[0].startswith("# ")]
+            if (names := _name_cells(path, header, body)) != [row[0] for row in body]:
+                _check_in_order(path, body)
+            return dict(enumerate(names))
     return None
 
 
 def _check_in_order(path: Path, body: list[list[str]]) -> None:
     """Stop where a first column such as LABEL_2, LABEL_0, LABEL_1 counts in another order."""
-    numbers = [int(found[0]) for row in body if (found := re.search(r"-?\d+$", row[0]))]
+    numbers = [int(found[2]) for row in body if (found := re.search(r"(^|_)(-?\d+)$", row[0]))]
     if len(numbers) > 1 and numbers != sorted(numbers):
         raise UsageError(f"{path} may list its classes out of order. Write each as INDEX,NAME.")
 

@@ -20,7 +20,7 @@ from sircplus_calibration.data.text import composed
 
 _SYNSET = re.compile(r"(n\d{8})[\s,;:]+(.+)")
 # Any other hyphen is a sign, as in -1, A- or shift_-2.
-_SEPARATOR = re.compile(r"_|(?<=[^\W_])-+(?=[^\W_])|(?<=[ _])-+(?=[ _])")
+_SEPARATOR = re.compile(r"_|(?<=[^ _-])-+(?=[^ _-])|(?<=[ _])-+(?![\d.-])")
 _WORDNET_ID = re.compile(r"n\d{8}\b")
 
 
@@ -105,11 +105,18 @@ class Classes:
 
     def named(self, dataset: Dataset) -> Dataset:
         """With each integer from Python as that output's name, where names are numbers too."""
+        if not (dataset.integers and any(map(INDEX.fullmatch, self.names))):
+            return dataset
         outputs = {str(index): name for index, name in enumerate(self.names)}
         labels = dataset.labels or []
-        if dataset.integers and any(map(INDEX.fullmatch, self.names)) and {*labels} <= {*outputs}:
-            return replace(dataset, labels=[outputs[label] for label in labels], integers=False)
-        return dataset
+        if not {*labels} <= {*outputs}:
+            return dataset
+        if {*labels} <= {*self.names} and "0" not in self.names:
+            raise UsageError(
+                f"The integers in `{dataset.source}` may count the model's outputs from 0, or be "
+                f"its classes' names, such as {self.names[0]!r}. Give the names as strings."
+            )
+        return replace(dataset, labels=[outputs[label] for label in labels], integers=False)
 
     def indices(self, dataset: Dataset) -> Array:
         if dataset.labels is None:

@@ -103,7 +103,7 @@ def _label_columns(path: Path, table: LabelTable) -> list[Column]:
                 f"{path} has rows with more cells than its header. Put quotes around labels that "
                 "contain the delimiter."
             )
-        check_only_truth(path, table.columns[headed], filled)
+        check_only_truth(path, table.columns[headed], (c for c in filled if not splits_in(c)))
         return [column for column in filled if column is table.columns[headed]]
     rest = [column for column in filled if not splits_in(column)]
     # Among one-hot columns `train` is a class, whereas `is_train` marks a set.

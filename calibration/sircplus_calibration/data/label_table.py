@@ -23,14 +23,14 @@ from sircplus_calibration.data.text import (
 )
 
 _ID_HEADING = re.compile(r"(?i)(.*[ _])?(id|id_code|path|(file|image|img)_?(name|id|path)?)")
-_FOOTER = re.compile(r"(?i)|#.*|((grand|sub) ?)?(total|sum|count)s?:?")
+_FOOTER = re.compile(r"(?i)[-:=]*|#.*|((grand|sub) ?)?(total|sum|count)s?:?")
 TRUE_LABEL, NONE_OF_THE_CLASSES = "true_label", "(none)"
 _TRUTH = re.compile(
     r"(?i)(y[ _]?)?true|(ground[ _-]?)?truth|gt|gold|actual|"
     r"(true|(ground[ _-]?)?truth|gt|gold|actual|real|correct(ed)?|human|review(er|ed)?|final|new)"
     r"[ _-]?(label|class|category)"
 )
-_GUESS = re.compile(r"(?i)pred|answer|model|guess|top[ _-]?\d")
+_GUESS = re.compile(r"(?i)pred|model|guess|top[ _-]?\d|^(class_index|stage)$")
 _TRUE = {"true", "t", "yes", "y", "1", "1.0"}
 _FALSE = {"false", "f", "no", "n", "0", "0.0", ""}
 _ROWS_TO_SNIFF = 200
@@ -72,13 +72,15 @@ def check_only_truth(path: Path, labels: Column, others: Iterable[Column]) -> No
     """Stop if another column may hold the true labels, since `label` also heads predictions."""
     if column_headed([labels.heading], [TRUE_LABEL], [0]) is not None:
         return
-    names = {cell.casefold() for cell in labels.cells.values() if any(map(str.isalpha, cell))}
-    names = names - _TRUE - _FALSE | {NONE_OF_THE_CLASSES}
-    for column in others:
+    own = {line: cell.casefold() for line, cell in labels.cells.items()}
+    words = {cell for cell in own.values() if any(map(str.isalpha, cell))} - _TRUE - _FALSE
+    for column in (each for each in others if not _GUESS.search(each.heading)):
         cells = {line: cell.casefold() for line, cell in column.cells.items() if cell}
-        alike = 2 * sum(cell in names for cell in cells.values()) > len(cells)
-        rival = _TRUTH.fullmatch(column.heading) or (alike and not _GUESS.search(column.heading))
-        if rival and any(cell != labels.cells[line].casefold() for line, cell in cells.items()):
+        same = sum(cell == own[line] for line, cell in cells.items())
+        named = sum(cell in words or cell == NONE_OF_THE_CLASSES for cell in cells.values())
+        # Any column may hold numbers or yes and no, so those must also agree with the labels.
+        alike = 2 * named > len(cells) or 3 * same > 2 * len(cells)
+        if same < len(cells) and (alike or _TRUTH.fullmatch(column.heading)):
             raise UsageError(
                 f"{path} has two columns that may hold the true labels, {labels.heading!r} and "
                 f"{column.heading!r}, and they differ. Head the right one `{TRUE_LABEL}`."

@@ -75,12 +75,14 @@ class Contents:
             for role, stage, scored in zip(roles, lineup.stages, self.lineups[name], strict=True):
                 variants[role][scored.precision] = self._add_variant(role, stage, scored, opinion)
 
+        probes = {f"{n}.jpg": np.frombuffer(file, np.uint8) for n, file in enumerate(probe_files())}
+        probes["pixels"] = exact.main.graph.probes
         if exact.opinion:
             encoder = exact.opinion.member.graph
+            probes["second_view"] = encoder.probes
             self.fields["second_opinion"] = SecondOpinion(
                 model=encoder.network.name, preprocessing=encoder.view, weight=exact.opinion.weight
             )
-        probes = {f"{n}.jpg": np.frombuffer(file, np.uint8) for n, file in enumerate(probe_files())}
         self.files[PROBES_FILE] = safetensors.numpy.save(probes)
         self.files[ROWS_FILE] = safetensors.numpy.save(table.rows.pack())
         self.fields["stages"] = tuple(

@@ -39,9 +39,10 @@ class Setup:
         """How the command line says each setting of `Declared.assumed`."""
         used = self.preprocessing
         mean, std = (",".join(f"{v:.4g}" for v in levels) for levels in (used.mean, used.std))
+        fit = used.fit if used.resize == used.size else f"{used.fit}:{_spelled(used.resize)}"
         return {
             "size": f"--input-size {_spelled(used.size)}",
-            "crop": f"--resize {_spelled(used.resize) if used.fit == 'crop' else used.fit}",
+            "crop": f"--resize {_spelled(used.resize) if used.fit == 'crop' else fit}",
             "levels": f"--mean {mean} --std {std}",
             "bgr": "--bgr" if used.bgr else "--no-bgr",
             "ema": "--ema" if self.ema else "--no-ema",
@@ -116,7 +117,9 @@ def resolve_preprocessing(name: str, declared: Declared, given: InputOptions) ->
         fit = declared.fit
         resize = (math.floor(size[0] / fraction + 1e-9), math.floor(size[1] / fraction + 1e-9))
     elif isinstance(given.resize, str):
-        fit, resize = given.resize, size
+        fit, _, before = given.resize.partition(":")
+        sides = [int(side) for side in before.split("x")] if before else size
+        resize = (sides[0], sides[-1])
     elif isinstance(given.resize, int) and given.resize < max(size):
         # The shorter side of a non-square input: the longer one grows in proportion.
         fit = "crop"

@@ -39,10 +39,10 @@ class Records:
     def __init__(self, content: object) -> None:
         self._entries = entries = list(_entries(content))
         crop, side = _find(entries, _CROP, _size), _find(entries, _SIDE, _size)
-        self._resize = _find(entries, _RESIZE, _size) or (side if crop and side != crop else None)
-        # As in torchvision, a resize that gives both sides stretches the picture.
-        self._stretch = _find(entries, _RESIZE, _both_sides)
-        self.size = crop or side or self._stretch
+        resize, self._stretches = _find(entries, _RESIZE, _resize) or (None, False)
+        self._resize = resize or (side if crop and side != crop else None)
+        sides = filter(None, (side, resize if side or self._stretches else None))
+        self.size = crop or min(sides, default=None)
         self.classes = _find(entries, _CLASSES, _names)
 
     def over(self, declared: Declared, *, levels: bool) -> Declared:
@@ -53,7 +53,7 @@ class Records:
             keeps_crop = any(key == "crop_pct" for _, key, _ in entries)
             declared = replace(declared, size=size) if keeps_crop else declared.at_size(size)
         fraction = size[0] / resize[0] if size and resize and resize >= size else None
-        fit = "squash" if fraction and self._stretch else "crop"
+        fit = "squash" if fraction and self._stretches else "crop"
         if fraction := fraction or _find(entries, ("crop_(pct|ratio|fraction)",), _fraction):
             declared = replace(declared, crop_fraction=fraction, fit=fit, keeps_crop=True)
         settings = [entry for entry in entries if not _STATISTICS.search(entry[0])]
@@ -140,8 +140,10 @@ def _size(value: Any) -> tuple[int, int] | None:
     return int(sides[0]), int(sides[-1])
 
 
-def _both_sides(value: Any) -> tuple[int, int] | None:
-    return _size(value) if len(numbers(value) or ()) > 1 else None
+def _resize(value: Any) -> tuple[tuple[int, int], bool] | None:
+    """The size, and whether it stretches the picture, as torchvision's does if it has two sides."""
+    size = _size(value)
+    return size and (size, len(numbers(value) or ()) > 1)
 
 
 def _fraction(value: Any) -> float | None:

@@ -42,12 +42,15 @@ class TorchSource:
     ) -> None:
         saved = read_checkpoint(checkpoint) if checkpoint else None
         self._records = saved.records if saved else Records(None)
-        self.name, module, published = build(model, not saved, size or self._records.size)
+        try:
+            module, published, averaged, wrapper = self._built(model, saved, size)
+        except UsageError:
+            if size or not self._records.size:
+                raise
+            self._records.size = None  # a transformer's weights fit only the size of training
+            module, published, averaged, wrapper = self._built(model, saved, size)
         self._config = dict(getattr(module, "pretrained_cfg", None) or {})
         self._names = names_in(getattr(getattr(module, "config", None), "id2label", None))
-        if saved and self.name.startswith("hf:"):
-            saved = replace(saved, weights=as_transformers_loads(module, saved.weights))
-        averaged, wrapper = _load(module, saved, self.name) if saved else (None, None)
         self._modules = {False: module, True: module if averaged is None else averaged}
         self.module = _for_inference(module)
 
@@ -64,6 +67,14 @@ class TorchSource:
         if wrapper:
             declared = replace(declared, levels_are_layers=True, **wrapper)
         self.declared = declared
+
+    def _built(
+        self, model: object, saved: Checkpoint | None, size: tuple[int, int] | None
+    ) -> tuple[nn.Module, Declared, nn.Module | None, dict[str, Any] | None]:
+        self.name, module, published = build(model, not saved, size or self._records.size)
+        if saved and self.name.startswith("hf:"):
+            saved = replace(saved, weights=as_transformers_loads(module, saved.weights))
+        return module, published, *(_load(module, saved, self.name) if saved else (None, None))
 
     def class_entries(self, count: int) -> list[str] | None:
         for names in (self._records.classes, self._config.get("label_names")):

@@ -80,7 +80,8 @@ class Sample:
 
     def differs(self, one: Setup, other: Setup) -> bool:
         """Whether they give other pixels. Of square images, a squash and a full crop do not."""
-        return not np.array_equal(*(self._decoded(s.preprocessing, 0)[0] for s in (one, other)))
+        first, second = (self._decoded(each.preprocessing, 0)[0] for each in (one, other))
+        return not np.array_equal(first, second)
 
     def levels(self, preprocessing: Preprocessing) -> tuple[list[float], list[float]]:
         """The images' own mean and deviation, which many scripts normalize by."""

@@ -67,7 +67,7 @@ def _csv_row(out: TextIO, path: str, outcome: Outcome, first: bool) -> None:
 
 def _as_text(cell: str) -> str:
     """A spreadsheet would run a cell that starts like a formula."""
-    cell = cell.encode(errors="backslashreplace").decode()
+    cell = cell.encode(errors="surrogateescape").decode(errors="backslashreplace")
     return (
         f"'{cell}"
         if cell.startswith(("\t", "\r")) or cell.lstrip().startswith(tuple("=+-@"))

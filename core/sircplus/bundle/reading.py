@@ -26,7 +26,6 @@ from sircplus.bundle.manifest import (
 from sircplus.bundle.stored_scores import CalibrationRows, ScoredVariant, StoredScores
 from sircplus.bundle.upgrade import (
     missing_statistics,
-    stored_pixels,
     upgraded_document,
     upgraded_manifest,
 )
@@ -34,6 +33,7 @@ from sircplus.errors import BundleError, check_local, describe
 from sircplus.images.decoding import decode_views
 
 _RESTORE = "Copy the bundle again, or calibrate anew."
+_ROUNDING_LEVELS = 0.02  # one value in fifty off by one, which shifts no score in one direction
 
 
 @dataclass(frozen=True)
@@ -80,10 +80,17 @@ class Bundle:
         return CalibrationRows.unpack(self.tensors(ROWS_FILE))
 
     def probes(self) -> list[Array]:
-        """For each of the manifest's `views`, the probes' pixels as this machine decodes them."""
+        """The probes' pixels for each of the manifest's `views`.
+
+        Where this machine decodes their files otherwise than by rounding, they are its own.
+        """
         stored, views = self.tensors(PROBES_FILE), self.manifest.views
-        decoded = (decode_views(stored[name].tobytes(), views) for name in sorted(stored))
-        return stored_pixels(stored) or list(map(np.stack, zip(*decoded, strict=True)))
+        pixels = [stored.pop(name) for name in ("pixels", "second_view")[: len(views)]]
+        files = (decode_views(stored[name].tobytes(), views) for name in sorted(stored))
+        for view, own in enumerate(map(np.stack, zip(*files, strict=True))):
+            if np.abs(own - pixels[view].astype(int)).mean() > _ROUNDING_LEVELS:
+                pixels[view] = own
+        return pixels
 
     def scores(self, variant: Variant) -> StoredScores:
         """What calibration computed with this variant."""

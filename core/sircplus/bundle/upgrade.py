@@ -52,11 +52,6 @@ def upgraded_manifest(
     return manifest.model_copy(update={"operating_points": points})
 
 
-def stored_pixels(probes: Tensors) -> list[Array]:
-    """Each view of the probes, if they are not files. Formats 1 and 2 stored them decoded."""
-    return [probes[view] for view in ("pixels", "second_view") if view in probes]
-
-
 def missing_statistics(group: str, load: Callable[[str], Tensors]) -> Tensors:
     """Recover the `examples` group from the embeddings that older bundles store in its place.
 

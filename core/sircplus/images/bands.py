@@ -15,7 +15,7 @@ from sircplus.errors import ImageError
 
 _PLANE_AFTER_PLANE, _UNASSOCIATED_ALPHA = 2, 2
 # How ImageJ, OME and tifffile say that the first pages are the channels of one picture.
-_CHANNEL_PAGES = re.compile(r'\nchannels=(?!1\b)|SizeC="(?!1")|"shape": \[(?!1,)\d+, \d+, (?!1])')
+_CHANNEL_PAGES = re.compile(r'\nchannels=(?!1\b)|SizeC="(?!1")|"shape": \[\d+, \d+, ')
 # A mask is partly transparent only along its edges.
 _MOST_EDGE = 0.25
 
@@ -25,7 +25,8 @@ def prepare(picture: Image.Image) -> None:
     if not (isinstance(picture, ImageFile.ImageFile) and picture.tile):
         return
     tags = getattr(picture, "tag_v2", {})
-    paged = _CHANNEL_PAGES.search(str(tags.get(Tag.ImageDescription, "")))
+    described = _CHANNEL_PAGES.search(str(tags.get(Tag.ImageDescription, "")))
+    paged = described and getattr(picture, "is_animated", False)
     if len(picture.getbands()) == 1 and (tags.get(Tag.SamplesPerPixel, 1) > 1 or paged):
         raise ImageError(
             "The TIFF holds several bands or channels that are not marked as colours. Save it as "

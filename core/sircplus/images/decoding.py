@@ -194,10 +194,12 @@ def _check_size(size: Size, max_pixels: int) -> None:
 
 
 def _file_or_picture(source: ImageSource, *, keep_depth: bool) -> bytes | Image.Image:
-    if isinstance(source, JpegImagePlugin.JpegImageFile) and source.tile and source.fp:
-        # Not loaded yet: take the file, so that it is decoded at the same size as everywhere else.
-        source.fp.seek(0)
-        return source.fp.read()
+    if isinstance(source, ImageFile.ImageFile) and source.tile and source.fp:
+        # Not loaded yet: take the file, which is decoded at the size and depth of everywhere else.
+        deep = keep_depth and source.format in ("PNG", "TIFF") and not source.tell()
+        if deep or isinstance(source, JpegImagePlugin.JpegImageFile):
+            source.fp.seek(0)
+            return source.fp.read()
     if isinstance(source, Image.Image):
         return source
     if isinstance(source, bytes | bytearray):
