@@ -14,7 +14,7 @@ logger = logging.getLogger(__name__)
 
 _USABLE = 0.95  # the rest is for libraries' code and the kernel's buffers
 _LANE_BYTES = 48 * MEGABYTE  # a batch's activations
-_DECODER_BYTES = 64 * MEGABYTE  # its idle decoding processes
+_DECODER_BYTES = 32 * MEGABYTE  # an idle decoding process
 _CONNECTION_BYTES = 64 * 1024
 _LEAST_SPARE = 256 * MEGABYTE
 
@@ -39,17 +39,19 @@ def share_out(settings: Settings, used: int, bundle: int, image: int) -> Shares:
     limit = MEGABYTE * settings.max_memory_mb if settings.max_memory_mb else available_memory()
     reload = 1.5 * bundle
     queue = 2 * settings.max_queue * image  # of single images, and of batches
-    working = used + reload + queue + (_LANE_BYTES + _DECODER_BYTES) * settings.worker_threads
+    working = used + reload + queue + _LANE_BYTES * settings.worker_threads
     spare = _USABLE * limit / settings.worker_count - working
-    if spare < _LEAST_SPARE:
+    idle = _DECODER_BYTES * (settings.worker_threads + 1)  # it comes out of the decodes' share
+    if spare < (least := _LEAST_SPARE + 2 * idle):
         logger.warning(
             "The memory limit of %d MB may be passed: give the service %d MB, or fewer workers.",
             limit / MEGABYTE,
-            (working + _LEAST_SPARE) * settings.worker_count / _USABLE / MEGABYTE,
+            (working + least) * settings.worker_count / _USABLE / MEGABYTE,
         )
     sixteenth = max(spare, _LEAST_SPARE) / 16 / MEGABYTE
+    busy = max(9 * sixteenth - idle / MEGABYTE, 9 * _LEAST_SPARE / 16 / MEGABYTE)
     # On a large machine: one image at the pixel limit, and a large photo on each thread.
-    decodes = settings.max_decode_mb or min(9 * sixteenth, 3072 + 256 * settings.worker_threads)
+    decodes = settings.max_decode_mb or min(busy, 3072 + 256 * settings.worker_threads)
     uploads = settings.max_upload_mb or min(5 * sixteenth, 2048)
     return Shares(
         decodes=int(MEGABYTE * decodes),

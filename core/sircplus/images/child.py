@@ -53,7 +53,9 @@ def call(function: Callable[[], Result], *, memory: int, seconds: float) -> Resu
     """
     if memory <= 0:
         raise MemoryError
-    idle = _idle[os.getpid(), os.nice(0) if sys.platform == "linux" else 0]
+    pid = os.getpid()
+    nicer = os.nice(0) - os.getpriority(os.PRIO_PROCESS, pid) if sys.platform == "linux" else 0
+    idle = _idle[pid, nicer]
     child, reusable = _take(idle), False
     assert child.stdin and child.stdout  # noqa: PT018
     try:
@@ -66,7 +68,7 @@ def call(function: Callable[[], Result], *, memory: int, seconds: float) -> Resu
             raise TimeoutError from None
         raise ChildProcessError(f"its decoder crashed (exit code {child.returncode})") from None
     finally:
-        if reusable:
+        if reusable and not (nicer and idle):  # for background work, one idle child is enough
             idle.append(child)
         else:
             _end(child)

@@ -58,7 +58,9 @@ def open_picture(data: bytes, kind: str) -> Image.Image:
             # One call, without the GIL. Fed in blocks, libjpeg reads padding again with each.
             jpeg.decodermaxblock = len(data)
             return jpeg
-        picture = Image.open(io.BytesIO(data), formats=(kind, "HEIF"))  # HEIC may pass for AVIF
+        # To load a PNG, Pillow takes a bare BytesIO's buffer, which copies the whole file.
+        file = io.BufferedReader(io.BytesIO(data)) if kind == "PNG" else io.BytesIO(data)
+        picture = Image.open(file, formats=(kind, "HEIF"))  # HEIC may pass for AVIF
     except (UnidentifiedImageError, SyntaxError) as error:
         raise ImageError(
             f"The {kind} file's header is damaged, or of a kind that cannot be read."

@@ -17,8 +17,8 @@ from sircplus_service.settings import MEGABYTE
 
 # An upload has stalled if this many bytes more take longer than this.
 _STEP_BYTES, _STEP_SECONDS = 64 * 1024, 1
-# A body that takes over 1/64 of the memory must leave 1/8 of it to the smaller ones.
-_SMALL_SHARE, _LARGE_CEILING = 1 / 64, 7 / 8
+# A body leaves this many times its size to smaller ones, up to this share of the memory.
+_TIMES_LEFT, _MOST_LEFT = 8, 1 / 8
 
 
 @dataclass(eq=False)
@@ -92,15 +92,14 @@ class Bodies:
             raise BodyTooLargeError(
                 f"The body is over the limit (max-body-mb) of {self._max_body_mb:g} MB."
             )
-        need, ceiling = size * max(1, upload.copies), float(self._memory.capacity)
-        if need > _SMALL_SHARE * ceiling:
-            ceiling *= _LARGE_CEILING
+        need, capacity = size * max(1, upload.copies), self._memory.capacity
+        ceiling = capacity - min(_TIMES_LEFT * need, _MOST_LEFT * capacity)
         if (excess := self._memory.used - upload.charged + need - ceiling) <= 0:
             return
-        limit = f"the limit (max-upload-mb) of {self._memory.capacity / MEGABYTE:.4g} MB"
+        limit = f"the limit (max-upload-mb) of {capacity / MEGABYTE:.4g} MB"
         if need > ceiling:
             raise BodyTooLargeError(
-                f"The body would take over {_LARGE_CEILING:.0%} of {limit}. A form or JSON takes "
+                f"The body would take over {1 - _MOST_LEFT:.0%} of {limit}. A form or JSON takes "
                 "twice its size."
             )
         if not self._give_up_stalled(self._arriving - {upload}, excess):
