@@ -6,12 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import safetensors.torch
 import timm
 import torch
 from PIL import Image
 
-from benchmarks.fruit_model import train_fruit_model
 from sircplus import SelectiveClassifier
+from sircplus.bundle.reading import read_manifest
 from tests.support.docs import code_blocks, run_shell
 from tests.support.models import export
 from tests.support.processes import Server, sircplus
@@ -105,7 +106,10 @@ def test_fp32_agrees_with_timms_own_pipeline(resnet_bundle, data):
 
 @pytest.fixture(scope="module")
 def fruit_model(data):
-    return train_fruit_model(data / "fruit/train")
+    """It was fine-tuned at 128 pixels."""
+    model = timm.create_model("resnet18", num_classes=28)
+    model.load_state_dict(safetensors.torch.load_file(data / "fruit/model.safetensors"))
+    return model
 
 
 def fruit_recall(server, data):
@@ -115,12 +119,14 @@ def fruit_recall(server, data):
 
 def test_the_readmes_commands_on_a_checkpoint_keep_the_recall(fruit_model, data, tmp_path):
     weights = torch.nn.DataParallel(fruit_model).state_dict()
-    torch.save({"state_dict": weights}, tmp_path / "best.pt")
+    # 512 is the width of its head.
+    torch.save({"state_dict": weights, "input_size": 512}, tmp_path / "best.pt")
     (tmp_path / "data").symlink_to(data / "fruit")
     shutil.copy(min((data / "fruit/test/Banana").iterdir()), tmp_path / "photo.jpg")
     _, own_model, request = code_blocks("README.md", "sh")
     *_, calibrate, serve = own_model.splitlines()
     run_shell(calibrate, tmp_path)
+    assert read_manifest(tmp_path / "bundle").preprocessing.size == (128, 128)
     with Server(tmp_path / serve.removeprefix("sircplus serve ")) as server:
         answer = json.loads(run_shell(request.replace("8080", str(server.port)), tmp_path))
         assert 0.92 <= fruit_recall(server, data) <= 0.98
@@ -130,8 +136,8 @@ def test_the_readmes_commands_on_a_checkpoint_keep_the_recall(fruit_model, data,
 
 
 def test_an_onnx_file_with_validation_images_alone_keeps_the_recall(fruit_model, data, tmp_path):
-    model = export(fruit_model, (3, 224, 224), tmp_path / "fruit.onnx", dynamic=False)
-    options = ["--mean=0.485,0.456,0.406", "--std=0.229,0.224,0.225", "--resize=235"]
+    model = export(fruit_model, (3, 128, 128), tmp_path / "fruit.onnx", dynamic=False)
+    options = ["--mean=0.485,0.456,0.406", "--std=0.229,0.224,0.225", "--resize=146"]
     options += ["--interpolation=bicubic", "--precision=fp32"]
     options += ["--val", data / "fruit/val", "--out", tmp_path / "b"]
     sircplus("calibrate", "--model", model, *options)

@@ -175,7 +175,7 @@ def load_fast_model(
         mean=declared.mean or shared.mean,
         std=declared.std or shared.std,
     )
-    inherited = InputOptions(bgr=shared.bgr and source.declared.mean is None)
+    inherited = InputOptions(bgr=declared.bgr or (shared.bgr and source.declared.mean is None))
     setup = resolve_setup(source.name, declared, inherited)
     if setup.ema is False:
         log.note("--fast-checkpoint also holds EMA weights, which are not used.")

@@ -12,6 +12,9 @@ from sircplus.errors import UsageError
 from sircplus_calibration import calibrate
 from sircplus_calibration.data.classes import choose_classes
 from sircplus_calibration.graph.network import build_network
+from sircplus_calibration.inputs import load_fast_model
+from sircplus_calibration.options import CalibrateOptions
+from sircplus_calibration.run_log import RunLog
 from sircplus_calibration.sources.hugging_face import declared_by_processor
 from sircplus_calibration.sources.input_options import InputOptions, resolve_preprocessing
 from sircplus_calibration.sources.loading import load_source
@@ -194,3 +197,13 @@ def test_decomposed_names_are_composed(saved):
     path = saved(f"{BODY}  y = Softmax(v)", names=repr({0: "dore\u0301", 1: "bleu"}))
     classes = choose_classes(2, None, load_source(path).class_entries(2), [])
     assert classes.names == ("doré", "bleu")
+
+
+def test_a_fast_model_keeps_the_channel_order_that_it_records(saved):
+    notes = {"Image.BitmapPixelFormat": "Bgr8", "Image.NominalPixelRange": "Normalized_0_1"}
+    main = imported(path := saved(f"{BODY}  y = Softmax(v)"), **PLAIN)
+    shared = resolve_preprocessing("", load_source(path).declared, InputOptions(**PLAIN))
+    saved(f"{BODY}  y = Softmax(v)", **notes)
+    options = CalibrateOptions(path, val=[], out=path, fast_model=path)
+    fast = load_fast_model(options, main, shared, RunLog())
+    np.testing.assert_allclose(run(fast, PIXELS[..., ::-1].copy()).logits, EXPECTED, atol=1e-4)

@@ -40,6 +40,7 @@ def shares(**options):
 def test_the_workers_shares_and_a_reload_fit_in_the_limit(megabytes, workers, caplog):
     found = shares(max_memory_mb=megabytes, workers=workers)
     each = (found.decodes + found.uploads + found.review_backlog) / MEGABYTE + 200 + 100
+    each += 2 * 32  # idle decoding processes
     assert 0.7 * megabytes < workers * each < megabytes
     assert not caplog.records
 
