@@ -81,8 +81,18 @@ def load_inputs(model: object, options: CalibrateOptions, log: RunLog) -> Inputs
     given = options.fast_model is not None and not options.automatic_fast_model
     fast = load_fast_model(options, main, preprocessing, log) if given else None
     claim = Claim(source.declared.accuracy, verdict.unconfirmed)
-    data = classes, validation, training, outliers
-    return Inputs(main, fast, preprocessing, *data, verdict.spent, claim, verdict.question)
+    return Inputs(
+        main,
+        fast,
+        preprocessing,
+        classes,
+        validation,
+        training,
+        outliers,
+        verdict.spent,
+        claim,
+        verdict.question,
+    )
 
 
 def read_validation(

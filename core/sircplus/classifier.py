@@ -52,7 +52,7 @@ class SelectiveClassifier:
         self.stages = [LoadedStage(bundle, variant, backend, self.opinion) for variant in variants]
         self.rows = bundle.rows()
         self._answerer = Answerer(self.manifest, self.point, self.stages, self.rows)
-        self.percentiles, self.chances = self._answerer.percentiles, self.point.chances
+        self.percentiles = self._answerer.percentiles
         self._probes = bundle.probes()
         self.replay_probes()
 

@@ -10,7 +10,8 @@ from pathlib import Path
 import yaml
 
 from sircplus.errors import UsageError
-from sircplus_calibration.data.text import cell_at, column_headed, composed, read_text, split_rows
+from sircplus.names import composed
+from sircplus_calibration.data.text import cell_at, column_headed, read_text, split_rows
 
 INDEX = re.compile(r"(\d+)(\.0*)?")
 NAME_KEYS = (

@@ -14,9 +14,9 @@ from sircplus.arrays import Array
 from sircplus.bundle.manifest import Manifest
 from sircplus.bundle.stored_scores import UNLABELLED
 from sircplus.errors import UsageError
+from sircplus.names import composed
 from sircplus_calibration.data.class_list import INDEX, distinct_names, read_class_list
 from sircplus_calibration.data.datasets import Dataset, PathLike
-from sircplus_calibration.data.text import composed
 
 _SYNSET = re.compile(r"(n\d{8})[\s,;:]+(.+)")
 # Any other hyphen is a sign, as in -1, A- or shift_-2.

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from sircplus.errors import UsageError
 from sircplus.images.files import is_image, visible_entries, walk_images
+from sircplus.names import composed
 from sircplus_calibration.data.label_file import Split, read_label_file
-from sircplus_calibration.data.text import composed
 from sircplus_calibration.foreign import LABEL_FILES, naming_formats
 
 PathLike = str | os.PathLike[str]

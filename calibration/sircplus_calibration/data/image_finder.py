@@ -12,7 +12,7 @@ from urllib.request import url2pathname
 
 from sircplus.errors import UsageError
 from sircplus.images.files import has_image_suffix, visible_entries, walk_images
-from sircplus_calibration.data.text import composed
+from sircplus.names import composed
 
 # Label Studio lists where it serves an image, and puts eight hex digits before an upload's name.
 _ADDRESS = re.compile(r"/data/(upload|local-files)/|\w+://")

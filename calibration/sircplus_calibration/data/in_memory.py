@@ -13,8 +13,8 @@ from PIL import Image
 
 from sircplus.errors import ImageError, UsageError
 from sircplus.images.from_array import as_picture
+from sircplus.names import composed
 from sircplus_calibration.data.datasets import Dataset
-from sircplus_calibration.data.text import composed
 
 _PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from sircplus.errors import UsageError
+from sircplus.names import composed
 from sircplus_calibration.data.image_finder import ImageFinder
 from sircplus_calibration.data.label_table import (
     TRUE_LABEL,
@@ -14,7 +15,7 @@ from sircplus_calibration.data.label_table import (
     check_only_truth,
     read_table,
 )
-from sircplus_calibration.data.text import column_headed, composed
+from sircplus_calibration.data.text import column_headed
 from sircplus_calibration.run_log import logger
 
 _LABEL_HEADINGS = (

@@ -6,6 +6,7 @@ from datetime import UTC, date, datetime
 from pathlib import Path
 
 from sircplus.errors import UsageError
+from sircplus.names import composed
 from sircplus.review.folder import Review, ReviewReader
 from sircplus.review.layout import ID_PATTERN, is_prediction_id, timestamp
 from sircplus_calibration.data.classes import Classes
@@ -19,7 +20,6 @@ from sircplus_calibration.data.text import (
     DELIMITERS,
     cell_at,
     column_headed,
-    composed,
     read_text,
     split_rows,
     unclosed_quote,
@@ -110,9 +110,9 @@ def _read_cells(path: Path) -> dict[str, str]:
         raise UsageError(f"{path} needs a first row with the headings prediction_id and label.")
     header_line, header, id_column, label_column = found
     rows, cells = split_rows(path, text, delimiter), {}
-    body = {line: row for line, row in rows.items() if line > header_line}
+    body = {line: row for line, row in rows.items() if line > header_line and row != header}
     columns = [
-        Column(heading, {line: cell_at(row, at) for line, row in body.items() if row != header})
+        Column(heading, {line: cell_at(row, at) for line, row in body.items()})
         for at, heading in enumerate(header)
     ]
     check_only_truth(path, columns[label_column], columns)

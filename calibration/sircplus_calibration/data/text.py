@@ -3,7 +3,6 @@
 import csv
 import io
 import re
-import unicodedata
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -80,8 +79,3 @@ def column_headed(header: list[str], names: Sequence[str], among: Collection[int
     cells = ["_".join(cell.casefold().split()) for cell in header]
     found = (i for name in names for i, cell in enumerate(cells) if cell == name and i in among)
     return next(found, None)
-
-
-def composed(name: str) -> str:
-    """The name in Unicode NFC, since macOS stores accents as separate characters."""
-    return unicodedata.normalize("NFC", name.encode(errors="replace").decode())

@@ -173,13 +173,13 @@ def reliability(chance: Array, right: Array) -> list[Quarter]:
 
 def served_reliability(classifier: SelectiveClassifier, outcomes: Outcomes) -> list[Quarter]:
     """Measure the chances that the service gives the ID images. Empty if it gives none."""
-    if not classifier.chances:
+    if not (curves := classifier.point.chances):
         return []
     count = len(outcomes.stages)
     by_stage = [
         chance.of(c["confidence"], c["predicted"], stage.variant.recipe.unfamiliarity(c))
         for chance, stage, c in zip(
-            classifier.chances[-count:], classifier.stages[-count:], outcomes.stages, strict=True
+            curves[-count:], classifier.stages[-count:], outcomes.stages, strict=True
         )
     ]
     chances, inside = np.choose(outcomes.decisions.stage, by_stage), outcomes.inside

@@ -74,10 +74,8 @@ def _steps(
     # The table
     graph = Graph.exact(inputs.main, probe_pixels(inputs.preprocessing), extraction.backend)
     screened = screen(graph, inputs, options, extraction)
-    context, why_fewer = (
-        Context(options, target, inputs, screened.table, extraction),
-        screened.why_fewer,
-    )
+    context = Context(options, target, inputs, screened.table, extraction)
+    why_fewer = screened.why_fewer
 
     # The members in fp32
     main = fit_classifier(context, graph, screened.outputs, screened.training)

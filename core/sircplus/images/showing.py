@@ -54,6 +54,10 @@ def deep_ranges(picture: Image.Image) -> tuple[ValueRange, ValueRange] | None:
     if bands.is_deep_colour(picture):  # by the high bytes alone
         tops = np.array(picture.getextrema()[:3])
         return (256 * float(tops.min()), 256 * float(tops.max()) + 255), (0, 65535)
+    return _grey_ranges(picture)
+
+
+def _grey_ranges(picture: Image.Image) -> tuple[ValueRange, ValueRange] | None:
     if picture.mode != "F" and not picture.mode.startswith("I"):
         return None
     ends = [(part.min(), part.max()) for part in (np.asarray(s) for _, s in _strips(picture))]
@@ -96,7 +100,7 @@ def _turn(picture: Image.Image) -> Image.Transpose | None:
 
 def _conversions(picture: Image.Image, value_range: ValueRange | None) -> list[colour.Conversion]:
     """The steps from the picture's own pixels to sRGB. Each treats every pixel on its own."""
-    deep = deep_ranges(picture)
+    deep = _grey_ranges(picture)
     steps = [_to_eight_bits(picture, *deep, value_range)] if deep else []
     # A stated value range means measurements, to which no colour space applies.
     metadata = {} if value_range and deep else picture.info

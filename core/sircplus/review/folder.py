@@ -13,6 +13,7 @@ from pydantic import AliasPath, BaseModel, Field, ValidationError
 
 from sircplus.errors import UsageError
 from sircplus.images.files import has_image_suffix
+from sircplus.names import ClassName
 from sircplus.review import layout
 from sircplus.review.layout import BundleNote, Decision, LabelFile, Missed, Record
 
@@ -110,7 +111,7 @@ class _Summary(BaseModel):
     kept_probability: float | None = Field(None, gt=0, le=1)
     bundle_id: str
     decision: Decision
-    predicted: layout.ClassName = Field(validation_alias=AliasPath("prediction", "label"))
+    predicted: ClassName = Field(validation_alias=AliasPath("prediction", "label"))
     chance_right: float | None = None
 
 

@@ -3,13 +3,13 @@
 import re
 import secrets
 import time
-import unicodedata
 from datetime import UTC, datetime
-from typing import Annotated, Literal, Self
+from typing import Literal, Self
 
-from pydantic import AfterValidator, BaseModel, Field, TypeAdapter
+from pydantic import BaseModel, Field, TypeAdapter
 
 from sircplus.bundle.manifest import Manifest
+from sircplus.names import ClassName
 from sircplus.prediction import Prediction
 
 Decision = Literal["accept", "reject"]
@@ -32,10 +32,6 @@ def timestamp(moment: datetime | None = None) -> str:
 def new_prediction_id() -> str:
     """The time, and 96 random bits."""
     return f"{timestamp()}-{secrets.token_hex(12)}"
-
-
-# macOS stores accents as separate characters, and an older bundle's classes may be spelled so.
-ClassName = Annotated[str, AfterValidator(lambda name: unicodedata.normalize("NFC", name))]
 
 
 class Record(Prediction):

@@ -2,15 +2,15 @@
 
 import asyncio
 import difflib
-import unicodedata
 from typing import Annotated
 
 from fastapi import APIRouter, Path, Request
 from pydantic import BaseModel, ConfigDict, Field
 
 from sircplus.errors import UsageError
+from sircplus.names import ClassName, composed
 from sircplus.review.folder import Label
-from sircplus.review.layout import ID_PATTERN, ClassName
+from sircplus.review.layout import ID_PATTERN
 from sircplus_service.http.error_responses import documented
 from sircplus_service.http.json_images import parse_json
 from sircplus_service.service import Service, service_of
@@ -71,7 +71,7 @@ def withdraw_feedback(request: Request, prediction_id: PredictionId) -> None:
 def check_label(service: Service, label: str | None) -> None:
     """Refuse a name that is no class, which would otherwise count as the model's mistake."""
     classes = service.bundle.classifier.manifest.classes
-    if label is None or label in (unicodedata.normalize("NFC", name) for name in classes):
+    if label is None or label in map(composed, classes):
         return
     if not (service.review and service.review.knows_class(label)):
         nearest = difflib.get_close_matches(label[:80], classes, n=1)

@@ -6,8 +6,9 @@ from contextlib import suppress
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, ValidationError
 
+from sircplus.names import ClassName
 from sircplus.review.folder import Label, StoredImage
-from sircplus.review.layout import ClassName, Decision
+from sircplus.review.layout import Decision
 from sircplus_service.errors import NotFoundError
 from sircplus_service.http.json_images import parse_json
 from sircplus_service.review.queue import ReviewQueue

@@ -80,10 +80,8 @@ def fit_classifier(
         groups, parameters, scores = cross_fit(context, graph.network.head, outputs, training.sums)
         recipe = fit_recipe(options, scores.rows(table.fitting), parameters)
     top = [TopClasses.of(outputs).rows(table.validation), *training.top]
-    columns, features = (
-        kept_columns(recipe, scores),
-        kept_features(outputs.features, outputs.digests),
-    )
+    columns = kept_columns(recipe, scores)
+    features = kept_features(outputs.features, outputs.digests)
     fitted = FittedClassifier(graph, table, recipe, columns, groups, features, top)
     return fitted.with_outliers(np.arange(table.outliers.sum())) if "known" in groups else fitted
 

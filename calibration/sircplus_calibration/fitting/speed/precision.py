@@ -128,11 +128,8 @@ def is_harm(losses: Array) -> bool:
 def _fit_checked(context: Context, exact: Lineup, graph: Graph) -> FittedClassifier:
     """Fit the graph, or raise `DroppedError`. --val is checked first, and by itself, since a model
     is surer of the images that it trained on."""
-    table, rows, outputs = (
-        context.table,
-        context.table.rows,
-        graph.run(context.table, context.extraction),
-    )
+    table, rows = context.table, context.table.rows
+    outputs = graph.run(table, context.extraction)
     before, after = (
         p[table.validation] for p in (exact.main.columns["predicted"], outputs.predicted)
     )
